@@ -1,0 +1,58 @@
+//! Builds the built-in plugins, and writes the list that embeds them in the binary.
+
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+use sha2::{Digest, Sha256};
+
+const TARGET: &str = "wasm32-wasip2";
+const PLUGINS: [&str; 1] = ["fs"];
+
+fn main() {
+    if let Err(problem) = build() {
+        println!("cargo::error={problem}");
+    }
+}
+
+fn build() -> Result<(), Box<dyn std::error::Error>> {
+    for input in ["../plugins", "../sdk", "../wit", "../Cargo.toml", "../Cargo.lock"] {
+        println!("cargo::rerun-if-changed={input}");
+    }
+    ensure_target()?;
+    let out = PathBuf::from(env::var("OUT_DIR")?);
+    // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the plugins.
+    let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("plugins");
+    let mut cargo = Command::new(env::var("CARGO")?);
+    cargo.args(["build", "--locked", "--profile", "plugin", "--target", TARGET, "--target-dir"]).arg(&target_dir);
+    cargo.args(PLUGINS.map(|name| format!("--package=mitten-{name}")));
+    // The host's flags and clippy's wrapper are not meant for the plugins.
+    cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128").env_remove("RUSTC_WORKSPACE_WRAPPER");
+    if !cargo.status()?.success() {
+        return Err("the built-in plugins did not build: see the errors below".into());
+    }
+    let mut list = String::from("&[");
+    for name in PLUGINS {
+        let file = format!("mitten_{name}.wasm");
+        let wasm = fs::read(target_dir.join(TARGET).join("plugin").join(&file))?;
+        fs::write(out.join(&file), &wasm)?;
+        write!(list, "({:?}, include_bytes!({:?})),", hex::encode(Sha256::digest(&wasm)), out.join(&file))?;
+    }
+    Ok(fs::write(out.join("built_in.rs"), list + "]")?)
+}
+
+fn ensure_target() -> Result<(), Box<dyn std::error::Error>> {
+    // Not every Rust comes from rustup, so rustc is the one to ask.
+    let printed = Command::new(env::var("RUSTC")?).args(["--print", "target-libdir", "--target", TARGET]).output()?;
+    let folder = String::from_utf8(printed.stdout)?;
+    let installed = || Path::new(folder.trim()).is_dir();
+    if !installed() {
+        let _ = Command::new("rustup").args(["target", "add", TARGET]).status();
+    }
+    if installed() {
+        Ok(())
+    } else {
+        Err(format!("Rust's {TARGET} target is missing: run `rustup target add {TARGET}`").into())
+    }
+}

@@ -1,0 +1,56 @@
+//! What guests can import: one thin module for each WIT interface. Each asks the call's
+//! `Authority` first, and leaves the work to plain logic elsewhere.
+
+mod changes;
+mod checkpoints;
+mod host;
+mod tools;
+mod wasi_files;
+mod workspace;
+
+use wasmtime::Engine;
+use wasmtime::component::{HasSelf, Linker};
+
+pub(crate) use self::changes::Writing;
+pub(crate) use self::host::Reports;
+use crate::runtime::Guest;
+
+#[allow(unreachable_pub)]
+pub(crate) mod bindings {
+    wasmtime::component::bindgen!({
+        path: "../wit",
+        world: "plugin",
+        imports: {
+            "mitten:plugin/workspace.[method]file.sha256": async | trappable,
+            "mitten:plugin/changes.commit": async | trappable,
+            "mitten:plugin/changes.rewind": async | trappable,
+            "mitten:plugin/tools": async | trappable,
+            default: trappable,
+        },
+        exports: { default: async },
+        with: {
+            "mitten:plugin/workspace.file": super::workspace::OpenFile,
+            "mitten:plugin/changes.draft": super::changes::Draft,
+        },
+    });
+
+    pub(crate) use exports::mitten::plugin::handler::Guest as Handler;
+    pub(crate) use mitten::plugin as wit;
+}
+
+pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
+    let mut linker = Linker::new(engine);
+    wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
+    wasi_files::guard(&mut linker)?;
+    Ok(linker)
+}
+
+/// What an import returns: a trap, or a result for the guest.
+type Reply<T> = wasmtime::Result<Result<T, bindings::wit::workspace::Error>>;
+
+fn reply<T>(result: crate::workspace::Result<T>) -> Reply<T> {
+    Ok(result.map_err(Into::into))
+}
+
+impl bindings::wit::types::Host for Guest {}

@@ -1,0 +1,29 @@
+//! mitten: an MCP server whose tools are sandboxed WASI components. `docs/architecture.md` is the map.
+
+mod capability;
+mod cli;
+mod files;
+mod mcp;
+mod policy;
+mod registry;
+mod runtime;
+mod server;
+mod settings;
+mod tools;
+mod workspace;
+
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    std::sync::LazyLock::force(&workspace::change::UMASK);
+    cli::run().unwrap_or_else(|error| {
+        eprintln!("mitten: {}", files::printable(&format!("{error:#}")));
+        ExitCode::from(2)
+    })
+}
+
+#[cfg(test)]
+fn seeded() -> proptest::test_runner::Config {
+    use proptest::test_runner::{Config, RngSeed};
+    Config { rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}

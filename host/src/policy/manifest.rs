@@ -1,0 +1,161 @@
+//! What a plugin asks for.
+
+use anyhow::{Result, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::files::one_line;
+use crate::settings::strict;
+
+/// The `mitten:plugin` package that this host implements, as `0.1.PATCH`.
+const WIT_PATCH: u32 = 0;
+const WASI_PACKAGES: [&str; 6] =
+    ["wasi:cli", "wasi:clocks", "wasi:filesystem", "wasi:io", "wasi:random", "wasi:sockets"];
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Manifest {
+    pub name: String,
+    #[serde(default)]
+    pub description: String,
+    #[serde(default)]
+    pub capabilities: Capabilities,
+    #[serde(default)]
+    pub limits: Limits,
+    /// Tools whose instance lives on between calls.
+    #[serde(default)]
+    pub resident: Vec<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Capabilities {
+    workspace: Option<Workspace>,
+    tools: Option<Tools>,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Workspace {
+    access: Access,
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Tools {
+    names: Vec<String>,
+    why: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Access {
+    Read,
+    Write,
+}
+
+/// Limits in place of the operator's defaults. They need a grant, as a capability does.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub time_s: Option<u32>,
+    pub memory_mb: Option<u32>,
+}
+
+/// One thing that the operator must agree to.
+#[derive(Serialize)]
+pub(crate) struct Ask {
+    /// What a grant stores. Its spelling is part of the grants file's format.
+    pub key: String,
+    pub meaning: String,
+}
+
+impl Manifest {
+    pub(crate) fn parse(text: &str) -> Result<Self> {
+        let manifest: Self = strict::parse(text)?;
+        let allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
+        ensure!(
+            (1..=32).contains(&manifest.name.len()) && manifest.name.chars().all(allowed),
+            "the name must be 1 to 32 letters, digits, `_` or `-`"
+        );
+        Ok(manifest)
+    }
+
+    pub(crate) fn workspace_access(&self) -> Option<Access> {
+        self.capabilities.workspace.as_ref().map(|workspace| workspace.access)
+    }
+
+    pub(crate) fn may_call(&self, tool: &str) -> bool {
+        self.capabilities.tools.as_ref().is_some_and(|tools| tools.names.iter().any(|name| name == tool))
+    }
+
+    pub(crate) fn asks(&self) -> Vec<Ask> {
+        let mut asks = Vec::new();
+        let mut ask = |key: String, what: String, why: Option<&String>| {
+            let why = why.map(|why| format!(" It says: {why}")).unwrap_or_default();
+            asks.push(Ask { key, meaning: one_line(&format!("{what}.{why}"), 400) });
+        };
+        if let Some(Workspace { access, why }) = &self.capabilities.workspace {
+            let (key, verb) = if *access == Access::Read { ("read", "Read") } else { ("write", "Read and change") };
+            ask(format!("workspace:{key}"), format!("{verb} the files in your workspaces"), Some(why));
+        }
+        for Tools { names, why } in self.capabilities.tools.iter() {
+            for name in names {
+                ask(format!("tool:{name}"), format!("Call the tool {name}, and so do all that it can"), Some(why));
+            }
+        }
+        if let Some(seconds) = self.limits.time_s {
+            ask(format!("time_s:{seconds}"), format!("Run for up to {seconds} s in a call"), None);
+        }
+        if let Some(megabytes) = self.limits.memory_mb {
+            ask(format!("memory_mb:{megabytes}"), format!("Use up to {megabytes} MB of memory in a call"), None);
+        }
+        asks
+    }
+
+    /// Refuses an import that the manifest does not declare, or that this host does not have.
+    pub(crate) fn check_import(&self, import: &str) -> Result<()> {
+        let (name, version) = import.split_once('@').unwrap_or((import, ""));
+        let (package, interface) = name.split_once('/').unwrap_or((name, ""));
+        if WASI_PACKAGES.contains(&package) && version.starts_with("0.2.") {
+            return Ok(());
+        }
+        ensure!(package == "mitten:plugin", "it imports {import}, which mitten does not provide");
+        let patch = version.strip_prefix("0.1.").and_then(|patch| patch.parse().ok());
+        ensure!(
+            patch.is_some_and(|patch| (0..=WIT_PATCH).contains(&patch)),
+            "it imports {import}, and this mitten has version 0.1.{WIT_PATCH}: upgrade mitten"
+        );
+        let (declared, needed) = match interface {
+            "types" | "host" => return Ok(()),
+            "workspace" | "checkpoints" => (self.workspace_access().is_some(), "workspace"),
+            "changes" => (self.workspace_access() == Some(Access::Write), "workspace with access = \"write\""),
+            "tools" => (self.capabilities.tools.is_some(), "tools"),
+            _ => bail!("it imports {import}, which mitten does not provide"),
+        };
+        ensure!(declared, "it imports {import}, but its manifest does not declare the capability {needed}");
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn imports_must_be_declared_and_known() {
+        let manifest = Manifest::parse("name = 'a'\ncapabilities.workspace = { access = 'read', why = '' }").unwrap();
+        for import in ["wasi:io/poll@0.2.3", "mitten:plugin/host@0.1.0", "mitten:plugin/workspace@0.1.0"] {
+            manifest.check_import(import).unwrap();
+        }
+        for (import, cause) in [
+            ("mitten:plugin/changes@0.1.0", "does not declare"),
+            ("mitten:plugin/tools@0.1.0", "does not declare"),
+            ("mitten:plugin/host@0.1.99", "upgrade mitten"),
+            ("mitten:plugin/root@0.1.0", "does not provide"),
+            ("wasi:io/poll@0.3.0", "does not provide"),
+        ] {
+            assert!(manifest.check_import(import).unwrap_err().to_string().contains(cause), "{import}");
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Who may do what. Authority is what the manifest asks, and the operator granted, and the
+//! caller's mode allows. Capabilities ask [`Authority`]; nothing trusts a tool's own claims.
+
+mod grants;
+mod manifest;
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+pub(crate) use self::grants::Grants;
+pub(crate) use self::manifest::{Access, Manifest};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Mode {
+    /// No workspace tools.
+    Chat,
+    /// Reads only.
+    Plan,
+    /// Reads only.
+    Review,
+    /// Everything.
+    #[default]
+    Build,
+}
+
+impl Mode {
+    fn workspace(self) -> Option<Access> {
+        match self {
+            Self::Chat => None,
+            Self::Plan | Self::Review => Some(Access::Read),
+            Self::Build => Some(Access::Write),
+        }
+    }
+
+    /// Whether a tool is of any use in this mode. This shapes the list only.
+    pub(crate) fn suits(self, manifest: &Manifest, read_only: bool) -> bool {
+        let needed = manifest.workspace_access().map(|access| if read_only { Access::Read } else { access });
+        needed <= self.workspace()
+    }
+}
+
+impl fmt::Display for Mode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&format!("{self:?}").to_lowercase())
+    }
+}
+
+/// Who is calling. The name lasts across connections and restarts.
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Caller {
+    pub name: String,
+    pub mode: Mode,
+}
+
+impl Caller {
+    /// The user's own client on stdio, or the command line.
+    pub(crate) fn local(mode: Mode) -> Arc<Self> {
+        Arc::new(Self { name: "local".into(), mode })
+    }
+}
+
+/// What one call of one plugin may do.
+pub(crate) struct Authority {
+    /// A plugin runs only once all that its manifest asks is granted.
+    pub granted: Arc<Manifest>,
+    /// None while the plugin is only being asked for its catalogue.
+    pub mode: Option<Mode>,
+}
+
+impl Authority {
+    pub(crate) fn workspace(&self, needed: Access) -> Result<(), String> {
+        let verb = if needed == Access::Read { "read" } else { "change" };
+        match self.mode {
+            Some(mode) if mode.workspace() < Some(needed) => Err(format!(
+                "In {mode} mode tools cannot {verb} the workspace. Only the user can change that, with `--mode build`."
+            )),
+            Some(_) if self.granted.workspace_access() >= Some(needed) => Ok(()),
+            _ => Err(format!("The plugin {} has no grant to {verb} the workspace.", self.granted.name)),
+        }
+    }
+}

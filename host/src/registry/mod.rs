@@ -1,0 +1,289 @@
+//! Which plugins and tools there are. It follows the plugin folder and the grants while the server runs.
+
+mod component;
+mod folder;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use serde::Deserialize;
+use tokio::sync::watch;
+
+use self::component::Description;
+use self::folder::Stamps;
+use crate::files::{self, Stamp};
+use crate::policy::{Caller, Grants, Mode};
+use crate::runtime::{Origin, Plugin};
+use crate::server::Server;
+use crate::settings::Settings;
+use crate::tools::{self, Call, Tool};
+
+/// The digest and bytes of each built-in plugin.
+static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
+
+/// Looking costs a few system calls, needs no watch, and works on every file system.
+const POLL_INTERVAL: Duration = Duration::from_millis(300);
+
+pub(crate) struct Registry {
+    current: watch::Sender<Arc<Catalogue>>,
+    scanning: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+pub(crate) struct Catalogue {
+    pub tools: Vec<Arc<Tool>>,
+    pub plugins: Vec<Arc<Entry>>,
+    /// What is wrong in the plugin folder, a sentence each.
+    pub problems: Vec<String>,
+    by_name: HashMap<String, Arc<Tool>>,
+    stamps: Stamps,
+}
+
+pub(crate) struct Entry {
+    pub plugin: Arc<Plugin>,
+    /// None for a built-in.
+    pub file: Option<PathBuf>,
+    /// It asks for more than was granted, so none of it runs.
+    pub held: bool,
+    pub tools: Vec<Arc<Tool>>,
+    problems: Vec<String>,
+}
+
+/// The `mitten:tools` section.
+#[derive(Deserialize)]
+struct Embedded {
+    #[serde(default)]
+    dynamic: bool,
+    tools: Vec<serde_json::Value>,
+}
+
+impl Embedded {
+    fn of(description: &Description) -> Result<Self> {
+        let Some(json) = &description.tools else { return Ok(Self { dynamic: true, tools: Vec::new() }) };
+        serde_json::from_str(json).context("its list of tools cannot be read")
+    }
+}
+
+impl Entry {
+    fn new(plugin: Arc<Plugin>, file: Option<PathBuf>, held: bool, specs: Result<Vec<serde_json::Value>>) -> Arc<Self> {
+        let (mut tools, mut problems) = (Vec::new(), Vec::new());
+        let mut report = |error| problems.push(format!("The plugin {}: {error:#}.", plugin.manifest.name));
+        for spec in specs.map_err(&mut report).unwrap_or_default() {
+            match Tool::of_plugin(&plugin, &spec) {
+                Ok(tool) => tools.push(Arc::new(tool)),
+                Err(error) => report(error),
+            }
+        }
+        Arc::new(Self { plugin, file, held, tools, problems })
+    }
+
+    pub(crate) fn state(&self) -> &'static str {
+        match (self.held, &self.file) {
+            (true, _) => "held",
+            (false, None) => "built in",
+            (false, Some(_)) => "active",
+        }
+    }
+
+    pub(crate) fn summary(&self) -> String {
+        let asks: Vec<_> = self.plugin.manifest.asks().into_iter().map(|ask| ask.key).collect();
+        let asks = if asks.is_empty() { "nothing".into() } else { files::one_line(&asks.join(", "), 400) };
+        let tools = format!("{} tool{}", self.tools.len(), if self.tools.len() == 1 { "" } else { "s" });
+        format!("{}: {}, {tools}, asks for {asks}", self.plugin.manifest.name, self.state())
+    }
+
+    /// What to tell a model or a user about a held plugin.
+    pub(crate) fn held_notice(&self) -> String {
+        format!("The plugin {0} is held until the user runs `mitten plugin grant {0}`.", self.plugin.manifest.name)
+    }
+}
+
+impl Catalogue {
+    fn new(entries: Vec<Arc<Entry>>, problems: Vec<String>, stamps: Stamps) -> Self {
+        let mut catalogue = Self { problems, stamps, ..Self::default() };
+        let built_in = entries.iter().filter(|entry| entry.file.is_none()).flat_map(|entry| entry.tools.clone());
+        built_in.chain(tools::host_tools()).for_each(|tool| catalogue.add(tool));
+        for entry in entries {
+            let name = &entry.plugin.manifest.name;
+            if let (Some(file), Some(_)) = (&entry.file, catalogue.plugin(name)) {
+                catalogue.problems.push(format!("{} is not loaded: another plugin is named {name}.", file.display()));
+                continue;
+            }
+            entry
+                .tools
+                .iter()
+                .filter(|_| entry.file.is_some() && !entry.held)
+                .for_each(|tool| catalogue.add(tool.clone()));
+            catalogue.problems.extend(entry.problems.clone());
+            catalogue.plugins.push(entry);
+        }
+        catalogue.problems.iter_mut().for_each(|problem| *problem = files::one_line(problem, 600));
+        catalogue
+    }
+
+    fn add(&mut self, tool: Arc<Tool>) {
+        if self.by_name.contains_key(&tool.name) {
+            self.problems.push(format!("A second tool named {} is left out.", tool.name));
+        } else {
+            self.by_name.insert(tool.name.clone(), tool.clone());
+            self.tools.push(tool);
+        }
+    }
+
+    pub(crate) fn plugin(&self, name: &str) -> Option<&Arc<Entry>> {
+        self.plugins.iter().find(|entry| entry.plugin.manifest.name == name)
+    }
+
+    /// The tools that a client is shown.
+    pub(crate) fn listed<'a>(&'a self, settings: &'a Settings, mode: Mode) -> impl Iterator<Item = &'a Arc<Tool>> {
+        self.tools
+            .iter()
+            .filter(move |tool| tool.suits(mode) && (tool.listed || settings.list_tools.contains(&tool.name)))
+    }
+
+    /// What the user should hear about: held plugins, and what is wrong.
+    pub(crate) fn notices(&self) -> impl Iterator<Item = String> {
+        self.plugins
+            .iter()
+            .filter(|entry| entry.held)
+            .map(|entry| entry.held_notice())
+            .chain(self.problems.iter().cloned())
+    }
+}
+
+impl Registry {
+    /// Starts with the built-ins. They carry the grant of whoever installed mitten.
+    pub(crate) fn new(settings: &Settings) -> Result<Self> {
+        let entry = |&(sha256, wasm): &(&str, &'static [u8])| {
+            let description = Description::read(wasm)?;
+            let plugin = Plugin::new(description.checked_manifest()?, sha256.into(), Origin::BuiltIn(wasm), settings)?;
+            Ok(Entry::new(plugin, None, false, Embedded::of(&description).map(|embedded| embedded.tools)))
+        };
+        let catalogue = Catalogue::new(BUILT_IN.iter().map(entry).collect::<Result<_>>()?, Vec::new(), Stamps::new());
+        Ok(Self { current: watch::Sender::new(Arc::new(catalogue)), scanning: tokio::sync::Mutex::default() })
+    }
+
+    pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Catalogue>> {
+        self.current.subscribe()
+    }
+
+    /// A tool that may run now. A removed plugin or a revoked grant takes effect on the very next call.
+    pub(crate) async fn find(&self, server: &'static Server, name: &str) -> Result<Arc<Tool>, Arc<Catalogue>> {
+        let catalogue = self.current.borrow().clone();
+        if let Some(tool) = catalogue.by_name.get(name) {
+            let is_current = |path: &PathBuf| Stamp::at(path).as_ref() == catalogue.stamps.get(path);
+            let depends_on = |file: &PathBuf| [file.clone(), file.with_extension("toml"), Grants::path(&server.home)];
+            if tool.file().is_none_or(|file| depends_on(file).iter().all(is_current)) {
+                return Ok(tool.clone());
+            }
+        }
+        let catalogue = self.refresh(server).await;
+        catalogue.by_name.get(name).cloned().ok_or(catalogue)
+    }
+
+    /// The catalogue as the plugin folder and the grants now have it.
+    pub(crate) async fn refresh(&self, server: &'static Server) -> Arc<Catalogue> {
+        let _only = self.scanning.lock().await;
+        let (old, stamps) = (self.current.borrow().clone(), folder::stamps(&server.home));
+        if stamps == old.stamps {
+            return old;
+        }
+        let Ok(new) = server.runtime.workers().spawn(scan(server, old.clone(), stamps)).await.map(Arc::new) else {
+            return old;
+        };
+        let known: Vec<_> = old.notices().collect();
+        new.notices().filter(|notice| !known.contains(notice)).for_each(|notice| tracing::warn!("{notice}"));
+        self.current.send_replace(new.clone());
+        new
+    }
+
+    /// Follows the plugin folder for as long as the server runs.
+    pub(crate) async fn follow(&self, server: &'static Server) {
+        loop {
+            self.refresh(server).await;
+            tokio::time::sleep(POLL_INTERVAL).await;
+        }
+    }
+
+    /// Gets plugins ready before their first call: built-ins in memory, the others in the cache.
+    pub(crate) async fn warm(&self, server: &'static Server) {
+        let mut changes = self.subscribe();
+        loop {
+            let catalogue = changes.borrow_and_update().clone();
+            for entry in catalogue.plugins.iter().filter(|entry| !entry.held) {
+                // A failure is reported by the call that meets it.
+                let _ = match entry.file {
+                    None => server.runtime.load(&entry.plugin).await.map(drop),
+                    Some(_) => server.runtime.warm(&entry.plugin).await,
+                };
+            }
+            drop(catalogue);
+            let _ = changes.changed().await;
+        }
+    }
+}
+
+async fn scan(server: &'static Server, old: Arc<Catalogue>, stamps: Stamps) -> Catalogue {
+    let (home, mut problems) = (&server.home, Vec::new());
+    let grants = Grants::load(home).map_err(|error| problems.push(format!("{error:#}."))).unwrap_or_default();
+    let mut entries: Vec<_> = old.plugins.iter().filter(|entry| entry.file.is_none()).cloned().collect();
+    for file in stamps.keys().filter(|path| path.extension().is_some_and(|extension| extension == "wasm")) {
+        let (snapshot, problem) = tokio::task::block_in_place(|| folder::read(home, file, &stamps));
+        let outcome = if snapshot.is_some() { "Its previous version stays in use." } else { "It is not loaded." };
+        problems.extend(problem.map(|problem| format!("{}: {problem:#}. {outcome}", file.display())));
+        let Some(snapshot) = snapshot else { continue };
+        match entry(server, &old, &grants, file, snapshot).await {
+            Ok(entry) => entries.push(entry),
+            Err(error) => problems.push(format!("{}: {error:#}. It is not loaded.", file.display())),
+        }
+    }
+    folder::forget_removed(home);
+    Catalogue::new(entries, problems, stamps)
+}
+
+async fn entry(
+    server: &'static Server,
+    old: &Catalogue,
+    grants: &Grants,
+    file: &PathBuf,
+    snapshot: folder::Snapshot,
+) -> Result<Arc<Entry>> {
+    let manifest = snapshot.description.checked_manifest()?;
+    let held = !grants.cover(&manifest, &snapshot.sha256);
+    // An unchanged plugin keeps its compiled code and its residents.
+    let is_same = |old: &&Arc<Entry>| {
+        (old.file.as_ref(), old.held, &old.plugin.sha256, &*old.plugin.manifest)
+            == (Some(file), held, &snapshot.sha256, &manifest)
+    };
+    if let Some(unchanged) = old.plugin(&manifest.name).filter(is_same) {
+        return Ok(unchanged.clone());
+    }
+    let origin = Origin::Files(vec![file.clone(), folder::kept(&server.home, file)]);
+    let plugin = Plugin::new(manifest, snapshot.sha256, origin, &server.settings)?;
+    let specs = async {
+        let Embedded { dynamic, mut tools } = Embedded::of(&snapshot.description)?;
+        if dynamic && !held {
+            tools.extend(dynamic_tools(server, &plugin).await.context("its catalogue failed")?);
+        }
+        Ok(tools)
+    };
+    let specs = specs.await;
+    Ok(Entry::new(plugin, Some(file.clone()), held, specs))
+}
+
+/// The tools that depend on a plugin's settings. It is asked once for each digest and settings.
+async fn dynamic_tools(server: &'static Server, plugin: &Arc<Plugin>) -> Result<Vec<serde_json::Value>> {
+    let key = files::sha256(format!("{}{}", plugin.sha256, plugin.settings).as_bytes());
+    let path = server.home.cache.join("catalogues").join(&plugin.manifest.name);
+    let cached = std::fs::read_to_string(&path).ok();
+    if let Some(Ok(tools)) = cached.as_ref().and_then(|text| text.strip_prefix(&key)).map(serde_json::from_str) {
+        return Ok(tools);
+    }
+    let json = server.runtime.catalogue(plugin, Call::new(server, Caller::local(Mode::Chat))).await?;
+    let tools = serde_json::from_str(&json)?;
+    let _ = files::replace(&path, (key + &json).as_bytes());
+    Ok(tools)
+}

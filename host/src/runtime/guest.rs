@@ -1,0 +1,93 @@
+//! The host's side of one instance.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use wasmtime::component::ResourceTable;
+use wasmtime::{Engine, Store};
+use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+
+use super::Plugin;
+use super::limits::{MAX_HANDLES, MAX_TRANSFER, MemoryCap, Tail};
+use crate::capability::{Reports, Writing};
+use crate::policy::{Access, Authority, Mode};
+use crate::tools::Call;
+use crate::workspace::{self, Code, Place, View};
+
+pub(crate) struct Guest {
+    pub scope: Scope,
+    pub table: ResourceTable,
+    /// The place behind each WASI descriptor and folder stream, by its index in the table.
+    pub places: HashMap<u32, Place>,
+    pub(super) stderr: Tail,
+    wasi: WasiCtx,
+    memory: MemoryCap,
+}
+
+/// What belongs to one call. A resident instance gets a new one each time.
+pub(crate) struct Scope {
+    pub call: Call,
+    pub authority: Authority,
+    pub settings: Arc<str>,
+    pub reports: Reports,
+    pub writing: Writing,
+    view: View,
+}
+
+impl Scope {
+    pub(super) fn new(plugin: &Plugin, mode: Option<Mode>, call: Call) -> Self {
+        Self {
+            authority: Authority { granted: plugin.manifest.clone(), mode },
+            settings: plugin.settings.clone(),
+            reports: Reports::default(),
+            writing: Writing::default(),
+            view: View::new(&call.server.workspaces),
+            call,
+        }
+    }
+
+    /// The only way to the workspaces.
+    pub(crate) fn view(&mut self, needed: Access) -> workspace::Result<&mut View> {
+        self.authority.workspace(needed).map_err(|refusal| workspace::Error::new(Code::Denied, refusal))?;
+        Ok(&mut self.view)
+    }
+
+    /// Lets go of what others may be waiting for.
+    pub(super) fn end(&mut self) {
+        self.writing = Writing::default();
+        self.call.progress = None;
+    }
+}
+
+impl Guest {
+    /// It inherits nothing: no stdio, no environment, no network.
+    pub(super) fn store(engine: &Engine, scope: Scope, memory: usize) -> Store<Self> {
+        let (stderr, mut table) = (Tail::default(), ResourceTable::new());
+        table.set_max_capacity(MAX_HANDLES);
+        let mut wasi = WasiCtx::builder();
+        wasi.stderr(stderr.clone())
+            .allow_tcp(false)
+            .allow_udp(false)
+            .allow_ip_name_lookup(false)
+            .max_random_size(1 << 20);
+        if scope.authority.workspace(Access::Read).is_ok()
+            && let Some(workspace) = scope.call.server.workspaces.first()
+        {
+            wasi.initial_cwd(workspace.root.to_string_lossy());
+        }
+        let guest =
+            Self { scope, table, places: HashMap::new(), stderr, wasi: wasi.build(), memory: MemoryCap::new(memory) };
+        let mut store = Store::new(engine, guest);
+        store.limiter(|guest| &mut guest.memory);
+        store.set_hostcall_fuel(MAX_TRANSFER);
+        // Yielding lets the deadline and cancellation take effect, and other calls run.
+        store.epoch_deadline_async_yield_and_update(1);
+        store
+    }
+}
+
+impl WasiView for Guest {
+    fn ctx(&mut self) -> WasiCtxView<'_> {
+        WasiCtxView { ctx: &mut self.wasi, table: &mut self.table }
+    }
+}

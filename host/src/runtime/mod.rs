@@ -1,0 +1,209 @@
+//! Runs components: compiles them once, and gives each call an instance with limits of its own.
+
+pub(crate) mod compile;
+mod guest;
+mod limits;
+mod ticker;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::{Context, Result, anyhow};
+use tokio::sync::{OnceCell, Semaphore};
+use wasmtime::component::Linker;
+use wasmtime::{Engine, Store};
+
+pub(crate) use self::compile::Origin;
+pub(crate) use self::guest::{Guest, Scope};
+use self::ticker::Ticker;
+use crate::capability::{self, bindings};
+use crate::policy::{Caller, Manifest};
+use crate::settings::{Home, Settings};
+use crate::tools::{Call, Content, Output};
+
+/// How many calls of one plugin run at once. The rest wait, so that no plugin takes every instance.
+const CALLS_PER_PLUGIN: usize = 16;
+/// A slow catalogue holds up the tool list.
+const CATALOGUE_TIME: Duration = Duration::from_secs(5);
+
+pub(crate) struct Runtime {
+    cache: PathBuf,
+    /// Made on first need: listing tools needs none of it.
+    machine: OnceLock<Machine>,
+    workers: OnceLock<tokio::runtime::Runtime>,
+}
+
+struct Machine {
+    linker: Linker<Guest>,
+    ticker: Ticker,
+}
+
+/// A component, and the instances of it that are alive.
+pub(crate) struct Plugin {
+    pub manifest: Arc<Manifest>,
+    pub sha256: String,
+    pub origin: Origin,
+    /// Its table in the settings, as JSON.
+    pub settings: Arc<str>,
+    time: Duration,
+    memory: usize,
+    linked: OnceCell<bindings::PluginPre<Guest>>,
+    slots: Semaphore,
+    /// Callers never share a resident, as it remembers what it was allowed to see.
+    residents: parking_lot::Mutex<HashMap<Arc<Caller>, Arc<tokio::sync::Mutex<Option<Instance>>>>>,
+}
+
+struct Instance {
+    store: Store<Guest>,
+    exports: Option<bindings::Plugin>,
+}
+
+impl Plugin {
+    pub(crate) fn new(manifest: Manifest, sha256: String, origin: Origin, settings: &Settings) -> Result<Arc<Self>> {
+        let own = settings.plugins.get(&manifest.name).map_or(Ok("{}".into()), serde_json::to_string)?;
+        Ok(Arc::new(Self {
+            time: Duration::from_secs(manifest.limits.time_s.unwrap_or(settings.limits.time_s).into()),
+            memory: (manifest.limits.memory_mb.unwrap_or(settings.limits.memory_mb) as usize) << 20,
+            manifest: Arc::new(manifest),
+            sha256,
+            origin,
+            settings: own.into(),
+            linked: OnceCell::new(),
+            slots: Semaphore::new(CALLS_PER_PLUGIN),
+            residents: parking_lot::Mutex::default(),
+        }))
+    }
+
+    /// An added plugin's error names it, as the call may have come through a batch or another plugin.
+    fn sign(&self, mut output: Output) -> Output {
+        if output.is_error && matches!(self.origin, Origin::Files(_)) {
+            output.content.insert(0, Content::Text(format!("The plugin {} reports an error:", self.manifest.name)));
+        }
+        output
+    }
+}
+
+impl Runtime {
+    pub(crate) fn new(home: &Home) -> Self {
+        Self { cache: home.cache.join("compiled"), machine: OnceLock::new(), workers: OnceLock::new() }
+    }
+
+    /// The threads that take over whatever does not finish at once.
+    pub(crate) fn workers(&self) -> &tokio::runtime::Runtime {
+        self.workers.get_or_init(|| {
+            let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 16));
+            let mut builder = tokio::runtime::Builder::new_multi_thread();
+            // A guest yields once a tick, so timers must be looked at after every yield.
+            builder.worker_threads(threads).event_interval(1).global_queue_interval(1).enable_all();
+            builder.build().expect("the system can start threads")
+        })
+    }
+
+    fn machine(&self) -> Result<&Machine> {
+        if let Some(machine) = self.machine.get() {
+            return Ok(machine);
+        }
+        let engine = compile::engine(true).or_else(|_| compile::engine(false))?;
+        let linker = capability::linker(&engine)?;
+        Ok(self.machine.get_or_init(|| Machine { ticker: Ticker::start(engine), linker }))
+    }
+
+    /// Compiles and links a plugin, unless that is done. The work goes on if the caller gives up.
+    pub(crate) async fn load<'a>(&'static self, plugin: &'a Arc<Plugin>) -> Result<&'a bindings::PluginPre<Guest>> {
+        if !plugin.linked.initialized() {
+            let plugin = plugin.clone();
+            let task = async move {
+                let link = async || {
+                    let linker = &self.machine()?.linker;
+                    let component = compile::load(linker.engine(), &self.cache, &plugin.sha256, &plugin.origin).await?;
+                    anyhow::Ok(bindings::PluginPre::new(linker.instantiate_pre(&component)?)?)
+                };
+                plugin.linked.get_or_try_init(link).await.map(drop)
+            };
+            self.workers().spawn(task).await??;
+        }
+        plugin.linked.get().context("it was not loaded")
+    }
+
+    /// Makes sure that the compile cache has a plugin, without holding it in memory.
+    pub(crate) async fn warm(&'static self, plugin: &Plugin) -> Result<()> {
+        compile::load(self.engine()?, &self.cache, &plugin.sha256, &plugin.origin).await.map(drop)
+    }
+
+    fn engine(&self) -> Result<&Engine> {
+        Ok(self.machine()?.linker.engine())
+    }
+
+    /// Runs a tool. Dropping the future stops it. Whatever goes wrong is this call's error alone.
+    pub(crate) async fn call(&'static self, plugin: &Arc<Plugin>, call: Call, tool: &str, arguments: &str) -> Output {
+        let run = async {
+            let is_resident = plugin.manifest.resident.iter().any(|name| name == tool);
+            let slot = is_resident.then(|| plugin.residents.lock().entry(call.caller.clone()).or_default().clone());
+            let mut slot = match slot {
+                Some(slot) => Some(slot.lock_owned().await),
+                None => None,
+            };
+            // Taken out while it runs, so that one that traps or is cancelled is made anew.
+            let resident = slot.as_mut().and_then(|slot| slot.take());
+            let scope = Scope::new(plugin, Some(call.caller.mode), call);
+            let entry = async |handler: &bindings::Handler, store: &mut Store<Guest>| {
+                handler.call_call(store, tool, arguments).await
+            };
+            let (output, mut instance) = self.run(plugin, resident, scope, plugin.time, entry).await?;
+            instance.store.data_mut().scope.end();
+            if let Some(slot) = &mut slot {
+                **slot = Some(instance);
+            }
+            limits::check_output(output).map(|output| plugin.sign(output))
+        };
+        run.await
+            .unwrap_or_else(|error| Output::error(format!("The plugin {} failed: {error:#}", plugin.manifest.name)))
+    }
+
+    /// Asks a plugin for the tools that depend on its settings. It gets no capability.
+    pub(crate) async fn catalogue(&'static self, plugin: &Arc<Plugin>, call: Call) -> Result<String> {
+        let entry = async |handler: &bindings::Handler, store: &mut Store<Guest>| handler.call_catalogue(store).await;
+        self.run(plugin, None, Scope::new(plugin, None, call), CATALOGUE_TIME, entry)
+            .await?
+            .0
+            .map_err(|error| anyhow!(error))
+    }
+
+    async fn run<T>(
+        &'static self,
+        plugin: &Arc<Plugin>,
+        resident: Option<Instance>,
+        scope: Scope,
+        time: Duration,
+        entry: impl AsyncFnOnce(&bindings::Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
+    ) -> Result<(T, Instance)> {
+        let linked = self.load(plugin).await?;
+        let _slot = plugin.slots.acquire().await?;
+        let _ticking = self.machine()?.ticker.hold();
+        let mut instance = match resident {
+            Some(mut resident) => {
+                resident.store.data_mut().scope = scope;
+                resident
+            }
+            None => Instance { store: Guest::store(linked.engine(), scope, plugin.memory), exports: None },
+        };
+        let Instance { store, exports } = &mut instance;
+        store.set_epoch_deadline(1);
+        let work = async {
+            let exports = match exports {
+                Some(exports) => exports,
+                None => exports.insert(linked.instantiate_async(&mut *store).await?),
+            };
+            entry(exports.mitten_plugin_handler(), &mut *store).await
+        };
+        match tokio::time::timeout(time, work).await {
+            Ok(Ok(value)) => Ok((value, instance)),
+            Ok(Err(error)) => Err(limits::explain(&error, &instance.store.data().stderr)),
+            Err(_) => {
+                Err(anyhow!("it ran past its time limit of {} s and was stopped. Ask it for less.", time.as_secs()))
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! The operator's settings: flags, then `MITTEN_*` variables, then `config.toml`.
+
+mod home;
+pub(crate) mod strict;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use serde::Deserialize;
+
+pub(crate) use self::home::Home;
+use crate::files;
+use crate::policy::Mode;
+
+/// The tables whose keys a variable can set: `MITTEN_LIMITS_TIME_S` sets `limits.time_s`.
+const TABLES: [&str; 1] = ["limits"];
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Settings {
+    version: u32,
+    pub mode: Mode,
+    pub workspaces: Vec<PathBuf>,
+    /// Tools to list that are otherwise reached only through `capability_call`.
+    pub list_tools: Vec<String>,
+    pub limits: Limits,
+    /// By the workspace's path.
+    workspace: BTreeMap<PathBuf, PathRules>,
+    /// Each plugin's own table, by its name.
+    pub plugins: BTreeMap<String, toml::Table>,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    pub time_s: u32,
+    pub memory_mb: u32,
+    pub output_kb: u32,
+    pub checkpoints_mb: u32,
+}
+
+/// Changes to one workspace's hidden files, as gitignore patterns.
+#[derive(Clone, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct PathRules {
+    pub hide: Vec<String>,
+    pub show: Vec<String>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        let (mode, workspaces, list_tools, limits, workspace, plugins) = Default::default();
+        Self { version: 1, mode, workspaces, list_tools, limits, workspace, plugins }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self { time_s: 30, memory_mb: 256, output_kb: 16, checkpoints_mb: 512 }
+    }
+}
+
+impl Settings {
+    pub(crate) fn load(home: &Home) -> Result<Self> {
+        let name = || home.config.display().to_string();
+        let text = files::text(&files::read_optional(&home.config).with_context(name)?.unwrap_or_default());
+        let settings = strict::parse(&text).and_then(Self::checked).with_context(name)?;
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+        settings.with_variables(&text, variables)
+    }
+
+    fn with_variables(mut self, text: &str, variables: impl Iterator<Item = (String, String)>) -> Result<Self> {
+        let mut document: Option<toml::Table> = None;
+        for (name, value) in variables.filter(|(name, value)| name.starts_with("MITTEN_") && !value.is_empty()) {
+            let lower = name["MITTEN_".len()..].to_ascii_lowercase();
+            let Some((table, key)) = lower.split_once('_').filter(|(table, _)| TABLES.contains(table)) else {
+                continue;
+            };
+            let mut changed = document.take().map_or_else(|| text.parse(), Ok)?;
+            if let toml::Value::Table(table) = changed.entry(table).or_insert(toml::Table::new().into()) {
+                table.insert(key.into(), value.parse().unwrap_or(toml::Value::String(value)));
+            }
+            let parsed = changed.clone().try_into().map_err(|error| anyhow!(strict::explain(&error)));
+            (self, document) = (parsed.and_then(Self::checked).context(name)?, Some(changed));
+        }
+        Ok(self)
+    }
+
+    fn checked(self) -> Result<Self> {
+        ensure!(self.version == 1, "version {} is not one that this mitten reads: upgrade it", self.version);
+        let Limits { time_s, memory_mb, output_kb, checkpoints_mb } = self.limits;
+        for (key, value, range) in [
+            ("time_s", time_s, 1..=86_400),
+            ("memory_mb", memory_mb, 8..=4096),
+            ("output_kb", output_kb, 2..=30),
+            ("checkpoints_mb", checkpoints_mb, 1..=1 << 20),
+        ] {
+            ensure!(range.contains(&value), "limits.{key} must be from {} to {}", range.start(), range.end());
+        }
+        // A relative path would mean a different folder for each client that starts the server.
+        if let Some(path) =
+            self.workspaces.iter().chain(self.workspace.keys()).find(|path| files::expand_home(path).is_relative())
+        {
+            bail!("the workspace `{}` must be an absolute path, or start with ~", path.display());
+        }
+        Ok(self)
+    }
+
+    /// The real path of each workspace, the default first.
+    pub(crate) fn roots(&self) -> Result<Vec<PathBuf>> {
+        if self.workspaces.is_empty() {
+            let here = std::env::current_dir().context("the current folder is gone: pass --workspace DIR")?;
+            if here.parent().is_none() || std::env::home_dir().is_some_and(|home| files::real(&home) == here) {
+                let here = here.display();
+                bail!(
+                    "{here} is too much to hand to a model unasked. Start in a project's folder, or pass --workspace DIR"
+                );
+            }
+            return Ok(vec![here]);
+        }
+        let mut roots: Vec<PathBuf> = Vec::new();
+        for path in &self.workspaces {
+            let root =
+                files::expand_home(path).canonicalize().with_context(|| format!("the workspace {}", path.display()))?;
+            match roots.iter().find(|other| other.starts_with(&root) || root.starts_with(other)) {
+                Some(other) if *other == root => {}
+                Some(other) => {
+                    bail!("the workspaces {} and {} overlap: name only the outer one", other.display(), root.display())
+                }
+                None => roots.push(root),
+            }
+        }
+        Ok(roots)
+    }
+
+    /// The rules that bear on the workspace at `root`, each with the folder that anchors its
+    /// patterns. Serving a folder above or below the one they name does not escape them.
+    pub(crate) fn path_rules(&self, root: &Path) -> Vec<(PathBuf, PathRules)> {
+        let rules = self.workspace.iter().map(|(path, rules)| (files::real(&files::expand_home(path)), rules.clone()));
+        rules.filter(|(path, _)| path.starts_with(root) || root.starts_with(path)).collect()
+    }
+
+    pub(crate) fn output_budget(&self) -> usize {
+        self.limits.output_kb as usize * 1000
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn error(text: &str) -> String {
+        strict::parse(text).and_then(Settings::checked).err().unwrap().to_string()
+    }
+
+    #[test]
+    fn errors_name_the_line_and_the_fix() {
+        assert_eq!(error("\n[limits]\ntimes = 3"), "line 3: unknown key `times`; the nearest known key is `time_s`");
+        assert!(error("mode = \"god\"").starts_with("line 1: unknown variant `god`, expected one of `chat`"));
+        assert!(error("mode = \n").starts_with("line 1: "));
+        assert_eq!(error("limits.output_kb = 31"), "limits.output_kb must be from 2 to 30");
+        assert!(error("workspaces = [\"here\"]").contains("absolute"));
+        assert!(error("version = 2").contains("upgrade"));
+    }
+
+    #[test]
+    fn variables_override_the_file() {
+        let text = "[limits]\ntime_s = 5\nmemory_mb = 64";
+        let load = |name: &str| Settings::default().with_variables(text, [(name.into(), "7".into())].into_iter());
+        let limits = load("MITTEN_LIMITS_TIME_S").unwrap().limits;
+        assert_eq!((limits.time_s, limits.memory_mb), (7, 64));
+        assert!(
+            format!("{:#}", load("MITTEN_LIMITS_TIME").err().unwrap()).starts_with("MITTEN_LIMITS_TIME: unknown key")
+        );
+    }
+}

@@ -1,0 +1,147 @@
+//! The path of every call, from any transport: find the tool, check the arguments, run it, and fit
+//! the result to the budget.
+
+mod arguments;
+mod host;
+mod results;
+mod schema;
+mod tool;
+
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use futures_util::{FutureExt, StreamExt, stream};
+use serde_json::{Map, Value};
+use tokio::sync::mpsc;
+use tokio_util::task::AbortOnDropHandle;
+
+pub(crate) use self::host::host_tools;
+pub(crate) use self::results::{Results, cut};
+use self::tool::Runner;
+pub(crate) use self::tool::Tool;
+pub(crate) use crate::capability::bindings::wit::types::{Content, Output};
+use crate::files::one_line;
+use crate::policy::{Caller, Manifest};
+use crate::registry::Catalogue;
+use crate::server::Server;
+use crate::settings::strict::nearest;
+
+pub(crate) const MAX_BATCH: usize = 100;
+const PARALLEL_CALLS: usize = 8;
+const MAX_DEPTH: usize = 6;
+/// Several clients give up at 60 s.
+const PATIENCE: Duration = Duration::from_secs(48);
+
+pub(crate) type Arguments = Map<String, Value>;
+
+pub(crate) struct Progress {
+    pub done: f64,
+    pub total: Option<f64>,
+    pub message: Option<String>,
+}
+
+/// Who is calling, and by which route.
+#[derive(Clone)]
+pub(crate) struct Call {
+    pub server: &'static Server,
+    pub caller: Arc<Caller>,
+    pub progress: Option<mpsc::Sender<Progress>>,
+    /// The plugins whose calls led to this one, the latest last.
+    via: Vec<Arc<Manifest>>,
+    depth: usize,
+}
+
+impl Call {
+    pub(crate) fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
+        Self { server, caller, progress: None, via: Vec::new(), depth: 0 }
+    }
+
+    /// The same caller's call, as made by a plugin. It reaches only the tools that the manifest names.
+    pub(crate) fn through(&self, plugin: Arc<Manifest>) -> Self {
+        let mut call = Self { progress: None, ..self.clone() };
+        call.via.push(plugin);
+        call
+    }
+}
+
+impl Output {
+    pub(crate) fn text(text: impl Into<String>) -> Self {
+        Self { content: vec![Content::Text(text.into())], is_error: false }
+    }
+
+    pub(crate) fn error(text: impl Into<String>) -> Self {
+        Self { is_error: true, ..Self::text(text) }
+    }
+}
+
+/// Answers a client: within the budget, and in time. Dropping the future cancels the call.
+pub(crate) async fn answer(call: Call, name: String, arguments: Arguments) -> Output {
+    let (server, caller) = (call.server, call.caller.clone());
+    let mut running = dispatch(call, name, arguments);
+    // Most calls end within microseconds, and a change of thread would double their cost. One that
+    // has to wait, or is still running at the next tick, moves to the workers.
+    let mut output = match futures_util::poll!(&mut running) {
+        Poll::Ready(output) => output,
+        Poll::Pending => {
+            let task = AbortOnDropHandle::new(server.runtime.workers().spawn(running));
+            server.results.wait(&caller, task, PATIENCE, None).await
+        }
+    };
+    let notices = std::mem::take(&mut *server.notices.lock());
+    if !notices.is_empty() {
+        output.content.push(Content::Text(format!("[{}]", one_line(&notices.join(" "), 1500))));
+    }
+    server.results.fit(&caller, output, server.settings.output_budget())
+}
+
+/// Runs a tool to its end, and returns all that it said.
+pub(crate) fn dispatch(mut call: Call, name: String, arguments: Arguments) -> BoxFuture<'static, Output> {
+    let run = async move {
+        call.depth += 1;
+        if call.depth > MAX_DEPTH {
+            return Err(format!("Calls are nested more than {MAX_DEPTH} deep."));
+        }
+        if let Some(plugin) = call.via.last().filter(|plugin| !plugin.may_call(&name)) {
+            return Err(format!("The plugin {} has no grant to call {}.", plugin.name, one_line(&name, 60)));
+        }
+        let server = call.server;
+        let tool = server.registry.find(server, &name).await.map_err(|catalogue| unknown(&catalogue, &call, &name))?;
+        let arguments = arguments::coerce(&tool.schema, arguments).map_err(|problem| format!("{name}: {problem}"))?;
+        match &tool.runner {
+            Runner::Host(run) => Ok(run(call, arguments).await),
+            // It would wait for an instance that is waiting for it.
+            Runner::Plugin(plugin, _) if call.via.iter().any(|earlier| earlier.name == plugin.manifest.name) => {
+                Err(format!("The plugin {} cannot be called from within its own call.", plugin.manifest.name))
+            }
+            Runner::Plugin(plugin, own_name) => {
+                Ok(server.runtime.call(plugin, call, own_name, &Value::Object(arguments).to_string()).await)
+            }
+        }
+    };
+    run.map(|result| result.unwrap_or_else(Output::error)).boxed()
+}
+
+/// Runs several calls on the workers, a few at a time, and answers in their order.
+pub(crate) async fn in_parallel<T: Future<Output = Output> + Send + 'static>(
+    server: &'static Server,
+    calls: Vec<T>,
+) -> Vec<Output> {
+    let start = |call| AbortOnDropHandle::new(server.runtime.workers().spawn(call)).map(results::joined);
+    stream::iter(calls).map(start).buffered(PARALLEL_CALLS).collect().boxed().await
+}
+
+fn unknown(catalogue: &Catalogue, call: &Call, name: &str) -> String {
+    let mut held = catalogue.plugins.iter().filter(|entry| entry.held);
+    if let Some(entry) = held.find(|entry| name.starts_with(&format!("{}_", entry.plugin.manifest.name))) {
+        return entry.held_notice();
+    }
+    let usable = catalogue.tools.iter().filter(|tool| tool.suits(call.caller.mode));
+    let closest = nearest(name, usable.map(|tool| tool.name.as_str())).unwrap_or_default();
+    let problems: String = catalogue.problems.iter().take(5).map(|problem| format!("\n{problem}")).collect();
+    format!(
+        "There is no tool {}. The nearest is {closest}; capability_list shows them all.{problems}",
+        one_line(name, 60)
+    )
+}

@@ -1,0 +1,123 @@
+//! The little that hiding and protecting need to know about git.
+
+use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
+
+use git2::{Config, ObjectType, RepositoryOpenFlags};
+use parking_lot::Mutex;
+
+use crate::files;
+
+pub(crate) struct Repository {
+    /// The top of the working tree.
+    pub top: PathBuf,
+    git_folder: PathBuf,
+    /// What worktrees share. Elsewhere it is the git folder.
+    common_folder: PathBuf,
+    opened: OnceLock<Option<Mutex<git2::Repository>>>,
+}
+
+impl Repository {
+    pub(super) fn above(folder: &Path) -> Option<Self> {
+        folder.ancestors().find_map(Self::at)
+    }
+
+    /// The repository whose working tree starts at `top`.
+    pub(super) fn at(top: &Path) -> Option<Self> {
+        let redirect = |file: &Path, prefix: &str| {
+            let text = files::text(&files::read_optional(file).ok()??);
+            Some(files::real(&file.with_file_name(text.strip_prefix(prefix)?.trim())))
+        };
+        let entry = top.join(".git");
+        let git_folder =
+            if entry.metadata().ok()?.is_dir() { files::real(&entry) } else { redirect(&entry, "gitdir:")? };
+        let common_folder = redirect(&git_folder.join("commondir"), "").unwrap_or_else(|| git_folder.clone());
+        Some(Self { top: top.into(), git_folder, common_folder, opened: OnceLock::new() })
+    }
+
+    /// Whether `HEAD` has a file with these bytes at `path`, or with no bytes given, a folder.
+    pub(super) fn has_committed(&self, path: &Path, bytes: Option<&[u8]>) -> bool {
+        let open = || git2::Repository::open_ext(&self.git_folder, RepositoryOpenFlags::NO_SEARCH, [""; 0]);
+        let check = || {
+            let repository = self.opened.get_or_init(|| open().ok().map(Mutex::new)).as_ref()?.lock();
+            let entry =
+                repository.head().ok()?.peel_to_tree().ok()?.get_path(path.strip_prefix(&self.top).ok()?).ok()?;
+            let Some(bytes) = bytes else { return Some(entry.kind() == Some(ObjectType::Tree)) };
+            Some(repository.find_blob(entry.id()).ok()?.content() == bytes)
+        };
+        check() == Some(true)
+    }
+
+    /// Strongest first.
+    pub(super) fn exclude_files(&self) -> Vec<PathBuf> {
+        let configured = self.settings().value("core.excludesfile").last().map(|path| self.top.join(path));
+        vec![self.common_folder.join("info/exclude"), configured.unwrap_or_else(|| xdg_folder().join("ignore"))]
+    }
+
+    /// Everything that decides which programs git runs here, wherever it lies.
+    pub(super) fn controlling_paths(&self) -> Vec<PathBuf> {
+        let settings = self.settings();
+        let mut hooks: Vec<_> = settings.value("core.hookspath").map(|path| self.top.join(path)).collect();
+        // Husky's hooks only pass control to the scripts one level up.
+        hooks.extend(
+            hooks.iter().find(|path| path.ends_with(".husky/_")).and_then(|path| path.parent().map(PathBuf::from)),
+        );
+        hooks.push(self.common_folder.join("hooks"));
+        let entries = hooks.iter().filter_map(|folder| folder.read_dir().ok()).flatten().flatten();
+        let linked: Vec<_> = entries.filter(|hook| hook.file_type().is_ok_and(|kind| kind.is_symlink())).collect();
+        let linked = linked.iter().map(std::fs::DirEntry::path);
+        hooks.into_iter().chain(linked).chain(settings.files).collect()
+    }
+
+    pub(super) fn folders(&self) -> [&Path; 2] {
+        [&self.git_folder, &self.common_folder]
+    }
+
+    fn settings(&self) -> GitSettings {
+        let mut settings = GitSettings::default();
+        let user =
+            [PathBuf::from("/etc/gitconfig"), xdg_folder().join("config"), files::expand_home("~/.gitconfig".as_ref())];
+        let own = [self.common_folder.join("config"), self.git_folder.join("config.worktree")];
+        let chosen = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
+        user.into_iter().chain(chosen).chain(own).for_each(|file| settings.read(file));
+        settings
+    }
+}
+
+fn xdg_folder() -> PathBuf {
+    let configured = std::env::var_os("XDG_CONFIG_HOME").filter(|folder| !folder.is_empty());
+    configured.map_or_else(|| files::expand_home("~/.config".as_ref()), PathBuf::from).join("git")
+}
+
+/// Git's settings with every include followed, whatever its condition: it may hold tomorrow.
+#[derive(Default)]
+struct GitSettings {
+    files: Vec<PathBuf>,
+    values: Vec<(String, PathBuf)>,
+}
+
+impl GitSettings {
+    const MAX_FILES: usize = 100;
+
+    fn read(&mut self, file: PathBuf) {
+        if self.files.contains(&file) || self.files.len() == Self::MAX_FILES {
+            return;
+        }
+        self.files.push(file.clone());
+        let Some(Ok(config)) = file.is_file().then(|| Config::open(&file)) else { return };
+        let Ok(entries) = config.entries(None) else { return };
+        let _ = entries.for_each(|entry| {
+            let (Ok(name), true) = (entry.name(), entry.include_depth() == 0 && entry.has_value()) else { return };
+            let value = files::expand_home(entry.value().unwrap_or_default().as_ref());
+            if name.starts_with("include") && name.ends_with(".path") {
+                self.read(files::real(&file.with_file_name(value)));
+            } else if !value.as_os_str().is_empty() {
+                self.values.push((name.into(), value));
+            }
+        });
+    }
+
+    fn value(&self, key: &str) -> impl Iterator<Item = &PathBuf> {
+        self.values.iter().filter(move |(name, _)| name == key).map(|(_, value)| value)
+    }
+}

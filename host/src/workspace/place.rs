@@ -1,0 +1,136 @@
+//! A path inside a workspace, and the system calls that reach it without following any link.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+use std::{fmt, ptr};
+
+use cap_fs_ext::DirExt;
+use cap_std::fs::Dir;
+use rustix::fs::{Mode, OFlags};
+use sha2::{Digest, Sha256};
+
+use super::{Error, Workspace};
+
+#[derive(Clone)]
+pub(crate) struct Place {
+    pub workspace: &'static Workspace,
+    /// Plain names joined by `/`. Empty for the root.
+    pub path: String,
+}
+
+impl Place {
+    pub(crate) fn join(&self, name: &str) -> Self {
+        self.workspace.place(if self.path.is_empty() { name.into() } else { [&self.path, "/", name].concat() })
+    }
+
+    /// The path of its folder, and its name.
+    pub(crate) fn split(&self) -> (&str, &str) {
+        self.path.rsplit_once('/').unwrap_or(("", &self.path))
+    }
+
+    pub(crate) fn parent(&self) -> Option<Self> {
+        (!self.path.is_empty()).then(|| self.workspace.place(self.split().0))
+    }
+
+    pub(crate) fn absolute(&self) -> PathBuf {
+        if self.path.is_empty() { self.workspace.root.clone() } else { self.workspace.root.join(&self.path) }
+    }
+
+    pub(crate) fn is_in(&self, workspace: &Workspace) -> bool {
+        ptr::eq(self.workspace, workspace)
+    }
+
+    pub(crate) fn error(&self, error: io::Error) -> Error {
+        Error::io(self, error)
+    }
+
+    /// Opens it for reading. This never blocks, even on a FIFO.
+    pub(super) fn open(&self) -> io::Result<File> {
+        self.open_with(OFlags::NONBLOCK | OFlags::NOCTTY)
+    }
+
+    pub(super) fn open_folder(&self) -> io::Result<Dir> {
+        self.open_with(OFlags::DIRECTORY).map(Dir::from_std_file)
+    }
+
+    /// Opens the folder that holds it.
+    pub(super) fn open_parent(&self) -> io::Result<Dir> {
+        self.workspace.place(self.split().0).open_folder()
+    }
+
+    /// Its own metadata, even if it is a link.
+    pub(super) fn metadata(&self) -> io::Result<Metadata> {
+        #[cfg(target_os = "linux")]
+        return self.open_with(OFlags::PATH | OFlags::NOFOLLOW)?.metadata();
+        #[cfg(not(target_os = "linux"))]
+        self.open_parent().and_then(|_| self.absolute().symlink_metadata())
+    }
+
+    fn open_with(&self, flags: OFlags) -> io::Result<File> {
+        let (flags, root) = (flags | OFlags::RDONLY | OFlags::CLOEXEC, &self.workspace.dir);
+        let path = if self.path.is_empty() { "." } else { &self.path };
+        #[cfg(target_os = "linux")]
+        {
+            use rustix::fs::{ResolveFlags, openat2};
+            use rustix::io::Errno;
+            match openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS) {
+                // Old kernels and some containers lack the call.
+                Err(Errno::NOSYS | Errno::PERM) => {}
+                opened => return Ok(opened?.into()),
+            }
+        }
+        let (folders, name) = path.rsplit_once('/').unwrap_or((".", path));
+        let folder = folders.split('/').try_fold(root.try_clone()?, |folder, name| folder.open_dir_nofollow(name))?;
+        Ok(rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?.into())
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.workspace.is_default, self.path.as_str()) {
+            (true, "") => f.write_str("."),
+            (true, path) => f.write_str(path),
+            (false, _) => self.absolute().display().fmt(f),
+        }
+    }
+}
+
+/// Up to `length` bytes, and fewer only at the end of the file.
+pub(crate) fn read_at(file: &File, offset: u64, length: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(length);
+    while bytes.len() < length {
+        let at = offset.saturating_add(bytes.len() as u64);
+        if rustix::io::retry_on_intr(|| rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), at))? == 0 {
+            break;
+        }
+    }
+    bytes.truncate(length);
+    Ok(bytes)
+}
+
+/// Hands `size` bytes from `offset` on to `each`, and returns their SHA-256.
+pub(super) fn stream(
+    file: &File,
+    offset: u64,
+    size: u64,
+    mut each: impl FnMut(&[u8]) -> io::Result<()>,
+) -> io::Result<String> {
+    let (mut hasher, mut buffer, mut done) = (Sha256::new(), vec![0; size.min(128 << 10) as usize], 0);
+    while done < size {
+        let wanted = (size - done).min(buffer.len() as u64) as usize;
+        let count = file.read_at(&mut buffer[..wanted], offset + done)?;
+        if count == 0 {
+            break;
+        }
+        hasher.update(&buffer[..count]);
+        each(&buffer[..count])?;
+        done += count as u64;
+    }
+    Ok(hex::encode(hasher.finalize()))
+}
+
+pub(crate) fn hash_file(file: &File, size: u64) -> io::Result<String> {
+    stream(file, 0, size, |_| Ok(()))
+}

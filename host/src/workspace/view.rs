@@ -1,0 +1,229 @@
+//! The workspaces as one call may see them. Every route to a file goes through here.
+
+use std::collections::HashMap;
+use std::fs::{File, Metadata};
+use std::path::Path;
+use std::sync::Arc;
+
+use super::hidden::{Inherited, Secrecy, is_certificate_bundle};
+use super::{Code, Error, Place, Result, Workspace, read_at};
+use crate::files::{self, one_line};
+
+const MAX_PATH: usize = 4096;
+/// No test key or CA bundle is larger.
+const MAX_PUBLIC_SIZE: u64 = 4 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Kind {
+    File,
+    Folder,
+    Symlink,
+    Other,
+}
+
+impl Kind {
+    pub(crate) fn of(meta: &Metadata) -> Self {
+        Self::from_tests(meta.is_file(), meta.is_dir(), meta.is_symlink())
+    }
+
+    fn from_tests(file: bool, folder: bool, link: bool) -> Self {
+        match (file, folder, link) {
+            (true, ..) => Self::File,
+            (_, true, _) => Self::Folder,
+            (.., true) => Self::Symlink,
+            _ => Self::Other,
+        }
+    }
+}
+
+pub(crate) struct View {
+    workspaces: &'static [Workspace],
+    /// The rules of each folder that this call has touched, for each workspace. A new call reads
+    /// them afresh, so a file that becomes hidden is hidden at once.
+    folders: Vec<HashMap<String, Arc<Inherited>>>,
+}
+
+impl View {
+    pub(crate) fn new(workspaces: &'static [Workspace]) -> Self {
+        Self { workspaces, folders: vec![HashMap::new(); workspaces.len()] }
+    }
+
+    /// Where `path` really leads. The caller has yet to judge what is there.
+    pub(crate) fn resolve(&mut self, path: &str, follow_last: bool) -> Result<Place> {
+        if path.len() > MAX_PATH || path.contains('\0') {
+            return Err(Error::new(Code::Other, format!("{} is not a valid path.", one_line(path, 100))));
+        }
+        // A link with a hidden name is hidden, wherever it leads.
+        if let Some(named) = self.by_spelling(path).filter(|named| named.absolute().is_symlink()) {
+            self.check_name(&named, false)?;
+        }
+        let real = files::real_path(&self.workspaces[0].root, Path::new(path), follow_last);
+        let real = real.map_err(|error| Error::io(path, error))?;
+        self.workspaces.iter().find_map(|workspace| workspace.place_of(&real)).ok_or_else(|| {
+            let roots: Vec<_> = self.workspaces.iter().map(|workspace| workspace.root.to_string_lossy()).collect();
+            Error::new(
+                Code::Denied,
+                format!("{path} leads outside the workspace. Use a path inside {}.", roots.join(" or ")),
+            )
+        })
+    }
+
+    /// The place that `path` names if there is no link on the way.
+    fn by_spelling(&self, path: &str) -> Option<Place> {
+        let (workspace, relative) = match path.starts_with('/') {
+            true => self
+                .workspaces
+                .iter()
+                .find_map(|each| Some((each, Path::new(path).strip_prefix(&each.root).ok()?.to_str()?)))?,
+            false => (&self.workspaces[0], path.strip_prefix("./").unwrap_or(path)),
+        };
+        let plain = relative.len() <= MAX_PATH && relative.split('/').all(|name| !matches!(name, "" | "." | ".."));
+        plain.then(|| workspace.place(relative))
+    }
+
+    /// Opens a regular file.
+    pub(crate) fn open(&mut self, path: &str) -> Result<(Place, File, Metadata)> {
+        // Most paths hold no link, and opening proves that in one system call.
+        if let Some(place) = self.by_spelling(path)
+            && let Ok((file, meta)) = self.open_place(&place)
+        {
+            return Ok((place, file, meta));
+        }
+        let place = self.resolve(path, true)?;
+        self.open_place(&place).map(|(file, meta)| (place, file, meta))
+    }
+
+    pub(crate) fn open_place(&mut self, place: &Place) -> Result<(File, Metadata)> {
+        let secrecy = self.secrecy(place, false)?;
+        let opened = (secrecy != Secrecy::Hidden).then(|| place.open().and_then(|file| Ok((file.metadata()?, file))));
+        match (secrecy, opened) {
+            (Secrecy::Visible, Some(Err(error))) => Err(place.error(error)),
+            (Secrecy::Visible, Some(Ok((meta, file)))) => match Kind::of(&meta) {
+                Kind::File => Ok((file, meta)),
+                Kind::Folder => Err(Error::new(Code::WrongKind, format!("{place} is a folder, not a file."))),
+                _ => Err(Error::new(
+                    Code::WrongKind,
+                    format!("{place} is a FIFO, socket or device, not a regular file."),
+                )),
+            },
+            (_, Some(Ok((meta, file)))) if is_public(place, &file, &meta) => Ok((file, meta)),
+            _ => Err(hidden(place)),
+        }
+    }
+
+    /// Opens a folder.
+    pub(crate) fn open_folder(&mut self, place: &Place) -> Result<File> {
+        self.metadata(place)?;
+        Ok(place.open_folder().map_err(|error| place.error(error))?.into_std_file())
+    }
+
+    /// What is at a place, without following a link there.
+    pub(crate) fn metadata(&mut self, place: &Place) -> Result<Metadata> {
+        match place.metadata() {
+            Ok(meta) if self.shows(place, Kind::of(&meta))? => Ok(meta),
+            Ok(_) => Err(hidden(place)),
+            // The answer must not tell whether a hidden file exists.
+            Err(error) => self.check_name(place, false).and(Err(place.error(error))),
+        }
+    }
+
+    /// A folder's visible entries, sorted by name.
+    pub(crate) fn entries(&mut self, folder: &Place) -> Result<Vec<(String, Kind)>> {
+        self.metadata(folder)?;
+        let inherited = self.inherited(folder.workspace, &folder.path)?;
+        let mut entries = all_entries(folder)?;
+        entries.retain(|(name, kind)| {
+            let place = folder.join(name);
+            is_shown(&place, *kind, folder.workspace.hidden.judge(&inherited, &place.path, *kind == Kind::Folder))
+        });
+        Ok(entries)
+    }
+
+    pub(crate) fn shows(&mut self, place: &Place, kind: Kind) -> Result<bool> {
+        Ok(is_shown(place, kind, self.secrecy(place, kind == Kind::Folder)?))
+    }
+
+    /// Refuses a name that could be hidden, whatever is there.
+    pub(super) fn check_name(&mut self, place: &Place, is_folder: bool) -> Result<()> {
+        if self.secrecy(place, is_folder)? == Secrecy::Visible { Ok(()) } else { Err(hidden(place)) }
+    }
+
+    pub(super) fn secrecy(&mut self, place: &Place, is_folder: bool) -> Result<Secrecy> {
+        let inherited = self.inherited(place.workspace, place.split().0)?;
+        Ok(if place.path.is_empty() {
+            Secrecy::Visible
+        } else {
+            place.workspace.hidden.judge(&inherited, &place.path, is_folder)
+        })
+    }
+
+    fn inherited(&mut self, workspace: &Workspace, folder: &str) -> Result<Arc<Inherited>> {
+        let index = self.workspaces.iter().position(|each| std::ptr::eq(each, workspace)).unwrap_or(0);
+        let known = &mut self.folders[index];
+        if let Some(inherited) = known.get(folder) {
+            return Ok(inherited.clone());
+        }
+        if known.is_empty() {
+            workspace.check_unmoved()?;
+            known.insert(String::new(), Arc::new(workspace.hidden.at_root()?));
+        }
+        let mut inherited = known[""].clone();
+        let ends = folder.match_indices('/').map(|(at, _)| at).chain([folder.len()]);
+        for path in ends.map(|end| &folder[..end]) {
+            if !known.contains_key(path) {
+                known.insert(path.into(), Arc::new(workspace.hidden.enter(&inherited, path)?));
+            }
+            inherited = known[path].clone();
+        }
+        Ok(inherited)
+    }
+}
+
+/// Every entry, hidden or not, sorted by name. One whose name is not UTF-8 cannot be opened, and is `Other`.
+pub(super) fn all_entries(folder: &Place) -> Result<Vec<(String, Kind)>> {
+    let read = || {
+        let mut entries = Vec::new();
+        for entry in folder.open_folder()?.entries()? {
+            let entry = entry?;
+            let kind = match entry.file_type()? {
+                // Some file systems do not say.
+                kind if kind == cap_std::fs::FileType::unknown() => {
+                    entry.metadata().map_or(kind, |meta| meta.file_type())
+                }
+                kind => kind,
+            };
+            entries.push(match entry.file_name().into_string() {
+                Ok(name) => (name, Kind::from_tests(kind.is_file(), kind.is_dir(), kind.is_symlink())),
+                Err(name) => (name.to_string_lossy().into(), Kind::Other),
+            });
+        }
+        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        Ok(entries)
+    };
+    read().map_err(|error| folder.error(error))
+}
+
+fn is_shown(place: &Place, kind: Kind, secrecy: Secrecy) -> bool {
+    match (secrecy, kind) {
+        (Secrecy::Visible, _) => true,
+        (Secrecy::Suspect, Kind::Folder) => is_committed(place, None),
+        (Secrecy::Suspect, Kind::File) => {
+            place.open().is_ok_and(|file| file.metadata().is_ok_and(|meta| is_public(place, &file, &meta)))
+        }
+        _ => false,
+    }
+}
+
+/// Whether a file on the default list holds nothing secret after all.
+fn is_public(place: &Place, file: &File, meta: &Metadata) -> bool {
+    let bytes = (meta.is_file() && meta.len() <= MAX_PUBLIC_SIZE).then(|| read_at(file, 0, meta.len() as usize + 1));
+    matches!(bytes, Some(Ok(bytes)) if is_certificate_bundle(place.split().1, &bytes) || is_committed(place, Some(&bytes)))
+}
+
+fn is_committed(place: &Place, bytes: Option<&[u8]>) -> bool {
+    place.workspace.repository.as_ref().is_some_and(|repository| repository.has_committed(&place.absolute(), bytes))
+}
+
+pub(super) fn hidden(place: &Place) -> Error {
+    Error::new(Code::Denied, format!("{place} is hidden, as it may hold secrets. Only the user can change that."))
+}
