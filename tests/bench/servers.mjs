@@ -1,0 +1,74 @@
+// How to start each server, and how each spells the same work. All go through one client.
+import assert from "node:assert/strict";
+import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { join } from "node:path";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+
+const target = join(import.meta.dirname, "../../target");
+const npm = (name) => join(target, "peers/node_modules", name, "dist/index.js");
+
+// Not the system's temporary folder, which may be in memory and make every flush free.
+const scratch = mkdtempSync(join(target, "bench-"));
+process.on("exit", () => rmSync(scratch, { recursive: true, force: true }));
+export const newFolder = () => mkdtempSync(join(scratch, "folder-"));
+
+const officialTools = {
+  read: (path) => ["read_text_file", { path }],
+  edit: (path, oldText, newText) => ["edit_file", { path, edits: [{ oldText, newText }] }],
+};
+
+export const servers = {
+  mitten: {
+    command: (workspace) => [join(target, "release/mitten"), "stdio", "--workspace", workspace],
+    read: (path) => ["read_file", { path }],
+    edit: (path, old_text, new_text) => ["edit_file", { path, old_text, new_text }],
+  },
+  official: {
+    command: (workspace) => [process.execPath, npm("@modelcontextprotocol/server-filesystem"), workspace],
+    ...officialTools,
+  },
+  native: {
+    command: (workspace) => [join(target, "peers/bin/rust-mcp-filesystem"), "--allow-write", workspace],
+    ...officialTools,
+  },
+  commander: {
+    command: () => [process.execPath, npm("@wonderwhy-er/desktop-commander"), "--no-onboarding"],
+    // These keep it off the network. Without a Chrome in its cache it would download one.
+    env: { DESKTOP_COMMANDER_DISABLE_TELEMETRY: "1", DC_FLAG_URL: 'data:application/json,{"flags":{}}' },
+    prepare(home) {
+      const folder = join(home, ".claude-server-commander/puppeteer-cache/chrome/linux-1/chrome-linux64");
+      mkdirSync(folder, { recursive: true });
+      writeFileSync(join(folder, "chrome"), "");
+    },
+    edit: (file_path, old_string, new_string) => ["edit_block", { file_path, old_string, new_string }],
+  },
+};
+
+const homes = {};
+
+/** Starts a server and lists its tools. Unless `home` is given, it has the one it had before. */
+export async function start(name, workspace, home = (homes[name] ??= newFolder())) {
+  const server = servers[name];
+  server.prepare?.(home);
+  const [command, ...args] = server.command(workspace);
+  const env = { PATH: process.env.PATH, HOME: home, ...server.env };
+  const transport = new StdioClientTransport({ command, args, env, cwd: workspace, stderr: "ignore" });
+  const client = new Client({ name: "bench", version: "1" });
+  const began = performance.now();
+  await client.connect(transport);
+  await client.listTools();
+  return {
+    startMs: performance.now() - began,
+    /** Does one kind of work, and returns the result's text. */
+    async do(work, ...inputs) {
+      const [tool, args] = server[work](...inputs);
+      const { isError, content } = await client.callTool({ name: tool, arguments: args });
+      assert(!isError, `${name}: ${content[0].text}`);
+      return content[0].text;
+    },
+    memoryMb: (field = "VmRSS") =>
+      readFileSync(`/proc/${transport.pid}/status`, "utf8").match(new RegExp(`${field}:\\s*(\\d+)`))[1] / 1024,
+    stop: () => client.close(),
+  };
+}

@@ -1,0 +1,339 @@
+//! A scratch home and workspace, and a client for a server started on them.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::{LazyLock, mpsc};
+use std::time::{Duration, Instant};
+
+pub(crate) use serde_json::{Value, json};
+
+/// Only a hang takes this long, even while components compile.
+const PATIENCE: Duration = Duration::from_secs(300);
+const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+pub(crate) struct World {
+    _folder: tempfile::TempDir,
+    /// Holds the workspace and the home, and is outside both.
+    pub outside: PathBuf,
+    pub root: PathBuf,
+    pub home: PathBuf,
+}
+
+impl World {
+    pub(crate) fn new() -> Self {
+        // Compile the built-ins once, and not in each test that starts at the same time.
+        static WARM: LazyLock<bool> = LazyLock::new(|| World::cold().run(&["call", "list_files"]).code == 0);
+        assert!(*WARM);
+        Self::cold()
+    }
+
+    fn cold() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let outside = folder.path().canonicalize().unwrap();
+        let (root, home, compiled) =
+            (outside.join("project"), outside.join("home"), Path::new(SCRATCH).join("compiled"));
+        for path in [&root, &home.join("plugins"), &home.join("cache"), &compiled] {
+            fs::create_dir_all(path).unwrap();
+        }
+        symlink(compiled, home.join("cache/compiled")).unwrap();
+        Self { _folder: folder, outside, root, home }
+    }
+
+    pub(crate) fn with(files: &[(&str, &str)]) -> Self {
+        let world = Self::new();
+        files.iter().for_each(|(path, content)| world.write(path, content));
+        world
+    }
+
+    pub(crate) fn path(&self, path: &str) -> PathBuf {
+        self.root.join(path)
+    }
+
+    pub(crate) fn write(&self, path: &str, content: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(path).parent().unwrap()).unwrap();
+        fs::write(self.path(path), content).unwrap();
+    }
+
+    pub(crate) fn link(&self, path: &str, target: impl AsRef<Path>) {
+        symlink(target, self.path(path)).unwrap();
+    }
+
+    pub(crate) fn read(&self, path: &str) -> String {
+        fs::read_to_string(self.path(path)).unwrap()
+    }
+
+    pub(crate) fn mode(&self, path: &str) -> u32 {
+        self.path(path).metadata().unwrap().permissions().mode() & 0o7777
+    }
+
+    pub(crate) fn chmod(&self, path: &str, mode: u32) {
+        fs::set_permissions(self.path(path), fs::Permissions::from_mode(mode)).unwrap();
+    }
+
+    /// Every path in the workspace, with its mode and content.
+    pub(crate) fn tree(&self) -> BTreeMap<String, String> {
+        let (mut tree, mut folders) = (BTreeMap::new(), vec![self.root.clone()]);
+        while let Some(folder) = folders.pop() {
+            for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
+                let meta = path.symlink_metadata().unwrap();
+                let content = match fs::read_link(&path) {
+                    Ok(target) => target.display().to_string(),
+                    Err(_) => fs::read(&path).unwrap_or_default().escape_ascii().to_string(),
+                };
+                let name = path.strip_prefix(&self.root).unwrap().display().to_string();
+                tree.insert(name, format!("{:o} {content}", meta.permissions().mode()));
+                folders.extend(meta.is_dir().then_some(path));
+            }
+        }
+        tree
+    }
+
+    pub(crate) fn settings(&self, text: &str) {
+        fs::write(self.home.join("config.toml"), text).unwrap();
+    }
+
+    /// A command that sees nothing of the real user's set-up.
+    pub(crate) fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
+        command.env_clear().env("PATH", std::env::var_os("PATH").unwrap()).env("HOME", &self.outside);
+        command.env("MITTEN_HOME", &self.home).current_dir(&self.root);
+        command
+    }
+
+    pub(crate) fn mitten(&self, arguments: &[&str]) -> Command {
+        let mut command = self.command(env!("CARGO_BIN_EXE_mitten"));
+        command.args(arguments);
+        command
+    }
+
+    pub(crate) fn run(&self, arguments: &[&str]) -> Ran {
+        Ran::of(&mut self.mitten(arguments))
+    }
+
+    #[track_caller]
+    pub(crate) fn git(&self, arguments: &str) -> String {
+        let ran = Ran::of(
+            self.command("git")
+                .args(["-c", "user.name=t", "-c", "user.email=t@example.com"])
+                .args(arguments.split(' ')),
+        );
+        assert_eq!(ran.code, 0, "{}", ran.stderr);
+        ran.stdout
+    }
+
+    pub(crate) fn commit_all(&self) {
+        for arguments in ["init -q", "add -A", "commit -qm files"] {
+            self.git(arguments);
+        }
+    }
+
+    pub(crate) fn install(&self, plugin: &str) {
+        fs::write(self.home.join(format!("plugins/{plugin}.wasm")), component(plugin)).unwrap();
+    }
+
+    pub(crate) fn install_granted(&self, plugin: &str) {
+        self.install(plugin);
+        assert_eq!(self.run(&["plugin", "grant", plugin, "--yes"]).code, 0);
+    }
+
+    pub(crate) fn serve(&self) -> Client {
+        self.serve_with(&[])
+    }
+
+    pub(crate) fn serve_with(&self, arguments: &[&str]) -> Client {
+        Client::start(self.mitten(&["stdio"]).args(arguments)).initialized()
+    }
+}
+
+/// The bytes of a test plugin.
+pub(crate) fn component(name: &str) -> Vec<u8> {
+    static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
+        let target = Path::new(SCRATCH).join("plugins");
+        let mut cargo = Command::new(env!("CARGO"));
+        cargo.args(["build", "-q", "--locked", "--profile=plugin", "--target=wasm32-wasip2", "--package=test-*"]);
+        assert!(cargo.arg("--target-dir").arg(&target).current_dir(repository()).status().unwrap().success());
+        target.join("wasm32-wasip2/plugin")
+    });
+    fs::read(BUILT.join(format!("test_{name}.wasm"))).unwrap()
+}
+
+pub(crate) fn repository() -> &'static Path {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap()
+}
+
+pub(crate) struct Ran {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Ran {
+    pub(crate) fn of(command: &mut Command) -> Self {
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap();
+        Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
+    }
+}
+
+pub(crate) struct Client {
+    pub child: Child,
+    stdin: Option<ChildStdin>,
+    lines: mpsc::Receiver<String>,
+    stderr: tempfile::NamedTempFile,
+    next_id: u64,
+    /// Messages that came while another was awaited.
+    pub unread: Vec<Value>,
+}
+
+impl Client {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        let stderr = tempfile::NamedTempFile::new().unwrap();
+        let mut child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(stderr.reopen().unwrap()).spawn().unwrap();
+        let (stdout, (sender, lines)) = (BufReader::new(child.stdout.take().unwrap()), mpsc::channel());
+        std::thread::spawn(move || stdout.lines().map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        Self { stdin: child.stdin.take(), child, lines, stderr, next_id: 0, unread: Vec::new() }
+    }
+
+    pub(crate) fn initialize(&mut self, revision: &str) -> Value {
+        let client = json!({ "name": "test", "version": "1" });
+        let reply = self
+            .request("initialize", json!({ "protocolVersion": revision, "capabilities": {}, "clientInfo": client }));
+        self.notify("notifications/initialized", json!({}));
+        reply["result"].clone()
+    }
+
+    pub(crate) fn initialized(mut self) -> Self {
+        self.initialize("2025-11-25");
+        self
+    }
+
+    pub(crate) fn send_line(&mut self, line: impl AsRef<[u8]>) {
+        self.stdin.as_ref().unwrap().write_all(&[line.as_ref(), b"\n"].concat()).unwrap();
+    }
+
+    pub(crate) fn notify(&mut self, method: &str, params: Value) {
+        self.send_line(json!({ "jsonrpc": "2.0", "method": method, "params": params }).to_string());
+    }
+
+    pub(crate) fn send(&mut self, method: &str, params: Value) -> u64 {
+        self.next_id += 1;
+        self.send_line(json!({ "jsonrpc": "2.0", "method": method, "params": params, "id": self.next_id }).to_string());
+        self.next_id
+    }
+
+    /// The first message that `wanted` accepts. Each line of stdout must be JSON-RPC.
+    #[track_caller]
+    pub(crate) fn wait_for(&mut self, wanted: impl Fn(&Value) -> bool) -> Value {
+        if let Some(at) = self.unread.iter().position(&wanted) {
+            return self.unread.remove(at);
+        }
+        loop {
+            let line = self.lines.recv_timeout(PATIENCE).unwrap_or_else(|error| panic!("{error}: {}", self.log()));
+            let message: Value = serde_json::from_str(&line).unwrap();
+            assert_eq!(message["jsonrpc"], "2.0");
+            if wanted(&message) {
+                return message;
+            }
+            self.unread.push(message);
+        }
+    }
+
+    pub(crate) fn reply(&mut self, id: u64) -> Value {
+        self.wait_for(|message| message["id"] == id && message.get("method").is_none())
+    }
+
+    pub(crate) fn request(&mut self, method: &str, params: Value) -> Value {
+        let id = self.send(method, params);
+        self.reply(id)
+    }
+
+    pub(crate) fn tools(&mut self) -> Vec<String> {
+        let reply = self.request("tools/list", json!({}));
+        reply["result"]["tools"].as_array().unwrap().iter().map(|tool| tool["name"].as_str().unwrap().into()).collect()
+    }
+
+    pub(crate) fn begin(&mut self, tool: &str, arguments: Value) -> u64 {
+        self.send("tools/call", json!({ "name": tool, "arguments": arguments }))
+    }
+
+    /// A call's text, as an error if it failed.
+    pub(crate) fn end(&mut self, id: u64) -> Result<String, String> {
+        let reply = self.reply(id);
+        let blocks = reply["result"]["content"].as_array().unwrap_or_else(|| panic!("{reply}"));
+        let text = blocks.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
+        assert!(text.len() <= 30_000);
+        if reply["result"]["isError"] == true { Err(text) } else { Ok(text) }
+    }
+
+    pub(crate) fn call(&mut self, tool: &str, arguments: Value) -> Result<String, String> {
+        let id = self.begin(tool, arguments);
+        self.end(id)
+    }
+
+    #[track_caller]
+    pub(crate) fn ok(&mut self, tool: &str, arguments: Value) -> String {
+        self.call(tool, arguments).unwrap()
+    }
+
+    /// The call must fail, and say `cause`.
+    #[track_caller]
+    pub(crate) fn fails(&mut self, tool: &str, arguments: Value, cause: &str) -> String {
+        let error = self.call(tool, arguments).unwrap_err();
+        assert_has(&error, cause);
+        error
+    }
+
+    #[track_caller]
+    pub(crate) fn edit(&mut self, path: &str, old: &str, new: &str) -> String {
+        self.ok("edit_file", json!({ "path": path, "old_text": old, "new_text": new }))
+    }
+
+    #[track_caller]
+    pub(crate) fn rewind(&mut self) -> String {
+        self.ok("checkpoint", json!({ "action": "rewind" }))
+    }
+
+    pub(crate) fn log(&self) -> String {
+        fs::read_to_string(self.stderr.path()).unwrap()
+    }
+
+    /// Closes stdin, and returns the exit code.
+    pub(crate) fn close(&mut self) -> Option<i32> {
+        self.stdin = None;
+        eventually(|| self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap().code()
+    }
+}
+
+impl Drop for Client {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+    }
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+#[track_caller]
+pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !holds() {
+        assert!(Instant::now() < deadline, "it never happened");
+        std::thread::sleep(Duration::from_millis(10));
+    }
+}
+
+/// The word after `label`.
+#[track_caller]
+pub(crate) fn word_after(text: &str, label: &str) -> String {
+    let rest = text.split_once(label).unwrap_or_else(|| panic!("no {label:?} in:\n{text}")).1;
+    rest.chars().take_while(|letter| letter.is_ascii_alphanumeric() || *letter == '-').collect()
+}
