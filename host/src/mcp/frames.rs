@@ -5,7 +5,10 @@ use std::io;
 
 use bytes::{Buf, BytesMut};
 use rmcp::ErrorData;
-use rmcp::model::{ClientJsonRpcMessage, RequestId};
+use rmcp::model::{
+    CallToolRequest, CallToolRequestMethod, CallToolRequestParams, ClientJsonRpcMessage, Extensions, JsonRpcRequest,
+    JsonRpcVersion2_0, RequestId,
+};
 use serde::Deserialize;
 use serde_json::value::RawValue;
 use tokio_util::codec::Decoder;
@@ -76,8 +79,30 @@ struct Envelope<'a> {
     id: Option<&'a RawValue>,
 }
 
+/// rmcp buffers a message and tries each kind in turn, which takes longer than a small read. Nearly
+/// every message is a tool call, so that is tried first, straight into rmcp's type.
+fn parse_call(line: &[u8]) -> Option<ClientJsonRpcMessage> {
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct ToolCall {
+        jsonrpc: JsonRpcVersion2_0,
+        id: RequestId,
+        method: CallToolRequestMethod,
+        params: CallToolRequestParams,
+    }
+    let ToolCall { jsonrpc, id, method, mut params } = serde_json::from_slice(line).ok()?;
+    let mut extensions = Extensions::new();
+    params.meta.take().map(|meta| extensions.insert(meta));
+    let mut request = CallToolRequest::new(params);
+    (request.method, request.extensions) = (method, extensions);
+    Some(ClientJsonRpcMessage::Request(JsonRpcRequest { jsonrpc, id, request: request.into() }))
+}
+
 fn parse(line: &[u8]) -> Frame {
     let line = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line);
+    if let Some(call) = parse_call(line) {
+        return Ok(call);
+    }
     serde_json::from_slice(line).map_err(|error| {
         let id = match serde_json::from_slice::<Envelope<'_>>(line) {
             Ok(envelope) if line.trim_ascii_start().starts_with(b"{") => {
@@ -149,6 +174,16 @@ mod tests {
             (format!(r#"{{"id":5,"params":{{"id":9,"a":"{long}"}}}}"#), -32600, Some("5")),
             (format!(r#"{{"params":{{"a":"{long}","id":9}},"jsonrpc":"2.0","id":6}}"#), -32600, Some("6")),
         ]
+    }
+
+    #[test]
+    fn the_short_way_reads_a_call_as_rmcp_does() {
+        let line = br#"{"method":"tools/call","params":{"name":"a","arguments":{"b":[1]},"_meta":{"progressToken":7}},"jsonrpc":"2.0","id":1}"#;
+        let describe = |message: ClientJsonRpcMessage| {
+            let (request, id) = message.into_request().unwrap();
+            (rmcp::model::GetMeta::get_meta(&request).get_progress_token(), serde_json::to_value(request).unwrap(), id)
+        };
+        assert_eq!(describe(parse_call(line).unwrap()), describe(serde_json::from_slice(line).unwrap()));
     }
 
     proptest! {

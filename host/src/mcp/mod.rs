@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use futures_util::FutureExt;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, InitializeResult,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ServerCapabilities, SubscriptionFilter,
+    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProgressToken, ServerCapabilities,
+    SubscriptionFilter,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
-use rmcp::{ErrorData, RoleServer, ServerHandler};
+use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
 use tokio::sync::{Semaphore, mpsc};
 use tokio_util::sync::CancellationToken;
 
 use crate::policy::{Caller, Mode};
 use crate::server::Server;
-use crate::tools::{self, Call, Content, Output, Progress};
+use crate::tools::{self, Arguments, Call, Content, Output, Progress};
 
 const MAX_CALLS_IN_FLIGHT: usize = 10_000;
 
@@ -58,6 +60,23 @@ impl Connection {
         format!("Paths are relative to {}.{others} {changes} Files that hold secrets are hidden. {more}", roots[0])
     }
 
+    /// Cancelling only fires a token. Dropping the call is what stops it.
+    async fn call(&self, request: CallToolRequestParams, context: RequestContext<RoleServer>) -> Output {
+        let Ok(_permit) = self.in_flight.try_acquire() else {
+            return Output::error(format!("{MAX_CALLS_IN_FLIGHT} calls are already waiting. Try again later."));
+        };
+        let call = Call::new(self.server, self.caller.clone());
+        let (name, arguments) = (request.name.into(), request.arguments.unwrap_or_default());
+        let output = match context.meta.get_progress_token() {
+            None => context.ct.run_until_cancelled(tools::answer(call, name, arguments)).await,
+            Some(token) => {
+                Box::pin(context.ct.run_until_cancelled(with_progress(call, name, arguments, token, &context.peer)))
+                    .await
+            }
+        };
+        output.unwrap_or_else(|| Output::error("The call was cancelled."))
+    }
+
     async fn listed(&self) -> Vec<rmcp::model::Tool> {
         let catalogue = self.server.registry.refresh(self.server).await;
         catalogue.listed(&self.server.settings, self.caller.mode).map(|tool| tool.spec.clone()).collect()
@@ -91,48 +110,16 @@ impl ServerHandler for Connection {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.listed().await))
+        Ok(ListToolsResult::with_all_items(Box::pin(self.listed()).await))
     }
 
-    async fn call_tool(
+    // rmcp moves each request's future several times, and all handlers add to its size, so they are boxed.
+    fn call_tool(
         &self,
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let Ok(_permit) = self.in_flight.try_acquire() else {
-            return Ok(result(Output::error(format!(
-                "{MAX_CALLS_IN_FLIGHT} calls are already waiting. Try again when some have ended."
-            )))
-            .into());
-        };
-        let mut call = Call::new(self.server, self.caller.clone());
-        let (name, arguments) = (request.name.into(), request.arguments.unwrap_or_default());
-        let answer = async {
-            let Some(token) = context.meta.get_progress_token() else {
-                return tools::answer(call, name, arguments).await;
-            };
-            let (sender, mut reports) = mpsc::channel(32);
-            call.progress = Some(sender);
-            let send = async |Progress { done, total, message }| {
-                let mut report = ProgressNotificationParam::new(token.clone(), done);
-                (report.total, report.message) = (total, message);
-                let _ = context.peer.notify_progress(report).await;
-            };
-            let mut answer = std::pin::pin!(tools::answer(call, name, arguments));
-            let output = loop {
-                tokio::select! {
-                    output = &mut answer => break output,
-                    Some(report) = reports.recv() => send(report).await,
-                }
-            };
-            while let Ok(report) = reports.try_recv() {
-                send(report).await;
-            }
-            output
-        };
-        // Cancelling only fires a token. Dropping the call is what stops it.
-        let output = context.ct.run_until_cancelled(answer).await;
-        Ok(result(output.unwrap_or_else(|| Output::error("The call was cancelled."))).into())
+    ) -> impl Future<Output = Result<CallToolResponse, ErrorData>> {
+        Box::pin(self.call(request, context).map(|output| Ok(result(output).into())))
     }
 
     /// Up to 2025-11-25, a server announces changes unasked.
@@ -145,12 +132,41 @@ impl ServerHandler for Connection {
     }
 
     /// From 2026-07-28, a client subscribes.
-    async fn listen(&self, context: SubscriptionContext) -> Result<(), ErrorData> {
-        // The sink drops it if this subscription did not ask for tools.
-        let notify = || context.sink().notify_tool_list_changed();
-        context.request_context().ct.run_until_cancelled(self.on_list_changes(notify)).await;
-        Ok(())
+    fn listen(&self, context: SubscriptionContext) -> impl Future<Output = Result<(), ErrorData>> {
+        Box::pin(async move {
+            // The sink drops it if this subscription did not ask for tools.
+            let notify = || context.sink().notify_tool_list_changed();
+            context.request_context().ct.run_until_cancelled(self.on_list_changes(notify)).await;
+            Ok(())
+        })
     }
+}
+
+async fn with_progress(
+    mut call: Call,
+    name: String,
+    arguments: Arguments,
+    token: ProgressToken,
+    peer: &Peer<RoleServer>,
+) -> Output {
+    let (sender, mut reports) = mpsc::channel(32);
+    call.progress = Some(sender);
+    let send = async |Progress { done, total, message }| {
+        let mut report = ProgressNotificationParam::new(token.clone(), done);
+        (report.total, report.message) = (total, message);
+        let _ = peer.notify_progress(report).await;
+    };
+    let mut answer = std::pin::pin!(tools::answer(call, name, arguments));
+    let output = loop {
+        tokio::select! {
+            output = &mut answer => break output,
+            Some(report) = reports.recv() => send(report).await,
+        }
+    };
+    while let Ok(report) = reports.try_recv() {
+        send(report).await;
+    }
+    output
 }
 
 pub(crate) fn result(output: Output) -> CallToolResult {

@@ -21,9 +21,12 @@ pub(crate) struct Manifest {
     pub capabilities: Capabilities,
     #[serde(default)]
     pub limits: Limits,
-    /// Tools whose instance lives on between calls.
+    /// Tools that share one instance, which lives on between calls.
     #[serde(default)]
     pub resident: Vec<String>,
+    /// Tools that keep no state, and so may save time by running in a used instance.
+    #[serde(default)]
+    pub reusable: Vec<String>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

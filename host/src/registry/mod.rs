@@ -180,7 +180,7 @@ impl Registry {
                 return Ok(tool.clone());
             }
         }
-        let catalogue = self.refresh(server).await;
+        let catalogue = Box::pin(self.refresh(server)).await;
         catalogue.by_name.get(name).cloned().ok_or(catalogue)
     }
 

@@ -21,7 +21,7 @@ pub(crate) struct Guest {
     pub places: HashMap<u32, Place>,
     pub(super) stderr: Tail,
     wasi: WasiCtx,
-    memory: MemoryCap,
+    pub(super) memory: MemoryCap,
 }
 
 /// What belongs to one call. A resident instance gets a new one each time.
@@ -51,15 +51,16 @@ impl Scope {
         self.authority.workspace(needed).map_err(|refusal| workspace::Error::new(Code::Denied, refusal))?;
         Ok(&mut self.view)
     }
-
-    /// Lets go of what others may be waiting for.
-    pub(super) fn end(&mut self) {
-        self.writing = Writing::default();
-        self.call.progress = None;
-    }
 }
 
 impl Guest {
+    /// Lets go of what belongs to the call that has ended, before the instance is kept.
+    pub(super) fn end_call(&mut self) {
+        self.scope.writing = Writing::default();
+        self.scope.call.progress = None;
+        self.stderr.clear();
+    }
+
     /// It inherits nothing: no stdio, no environment, no network.
     pub(super) fn store(engine: &Engine, scope: Scope, memory: usize) -> Store<Self> {
         let (stderr, mut table) = (Tail::default(), ResourceTable::new());

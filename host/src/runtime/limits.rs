@@ -25,7 +25,7 @@ const STDERR_TAIL: usize = 2000;
 /// One cap on all of an instance's memories together.
 pub(super) struct MemoryCap {
     limit: usize,
-    used: usize,
+    pub used: usize,
 }
 
 impl MemoryCap {
@@ -90,6 +90,12 @@ pub(super) fn explain(error: &wasmtime::Error, stderr: &Tail) -> anyhow::Error {
 /// A guest's stderr. Only its end is kept, which is where a panic's message is.
 #[derive(Clone, Default)]
 pub(super) struct Tail(Arc<Mutex<VecDeque<u8>>>);
+
+impl Tail {
+    pub(super) fn clear(&self) {
+        self.0.lock().clear();
+    }
+}
 
 impl IsTerminal for Tail {
     fn is_terminal(&self) -> bool {

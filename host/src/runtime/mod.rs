@@ -2,10 +2,10 @@
 
 pub(crate) mod compile;
 mod guest;
+mod instances;
 mod limits;
 mod ticker;
 
-use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -17,9 +17,10 @@ use wasmtime::{Engine, Store};
 
 pub(crate) use self::compile::Origin;
 pub(crate) use self::guest::{Guest, Scope};
+use self::instances::{Instance, Instances};
 use self::ticker::Ticker;
 use crate::capability::{self, bindings};
-use crate::policy::{Caller, Manifest};
+use crate::policy::Manifest;
 use crate::settings::{Home, Settings};
 use crate::tools::{Call, Content, Output};
 
@@ -51,13 +52,7 @@ pub(crate) struct Plugin {
     memory: usize,
     linked: OnceCell<bindings::PluginPre<Guest>>,
     slots: Semaphore,
-    /// Callers never share a resident, as it remembers what it was allowed to see.
-    residents: parking_lot::Mutex<HashMap<Arc<Caller>, Arc<tokio::sync::Mutex<Option<Instance>>>>>,
-}
-
-struct Instance {
-    store: Store<Guest>,
-    exports: Option<bindings::Plugin>,
+    instances: Instances,
 }
 
 impl Plugin {
@@ -72,7 +67,7 @@ impl Plugin {
             settings: own.into(),
             linked: OnceCell::new(),
             slots: Semaphore::new(CALLS_PER_PLUGIN),
-            residents: parking_lot::Mutex::default(),
+            instances: Instances::default(),
         }))
     }
 
@@ -139,23 +134,13 @@ impl Runtime {
     /// Runs a tool. Dropping the future stops it. Whatever goes wrong is this call's error alone.
     pub(crate) async fn call(&'static self, plugin: &Arc<Plugin>, call: Call, tool: &str, arguments: &str) -> Output {
         let run = async {
-            let is_resident = plugin.manifest.resident.iter().any(|name| name == tool);
-            let slot = is_resident.then(|| plugin.residents.lock().entry(call.caller.clone()).or_default().clone());
-            let mut slot = match slot {
-                Some(slot) => Some(slot.lock_owned().await),
-                None => None,
-            };
-            // Taken out while it runs, so that one that traps or is cancelled is made anew.
-            let resident = slot.as_mut().and_then(|slot| slot.take());
+            let mut lease = plugin.instances.lease(&plugin.manifest, tool, &call.caller).await;
             let scope = Scope::new(plugin, Some(call.caller.mode), call);
             let entry = async |handler: &bindings::Handler, store: &mut Store<Guest>| {
                 handler.call_call(store, tool, arguments).await
             };
-            let (output, mut instance) = self.run(plugin, resident, scope, plugin.time, entry).await?;
-            instance.store.data_mut().scope.end();
-            if let Some(slot) = &mut slot {
-                **slot = Some(instance);
-            }
+            let (output, instance) = self.run(plugin, lease.instance.take(), scope, plugin.time, entry).await?;
+            lease.give_back(instance);
             limits::check_output(output).map(|output| plugin.sign(output))
         };
         run.await
@@ -174,27 +159,28 @@ impl Runtime {
     async fn run<T>(
         &'static self,
         plugin: &Arc<Plugin>,
-        resident: Option<Instance>,
+        kept: Option<Box<Instance>>,
         scope: Scope,
         time: Duration,
         entry: impl AsyncFnOnce(&bindings::Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
-    ) -> Result<(T, Instance)> {
+    ) -> Result<(T, Box<Instance>)> {
         let linked = self.load(plugin).await?;
         let _slot = plugin.slots.acquire().await?;
         let _ticking = self.machine()?.ticker.hold();
-        let mut instance = match resident {
-            Some(mut resident) => {
-                resident.store.data_mut().scope = scope;
-                resident
+        let mut instance = match kept {
+            Some(mut kept) => {
+                kept.store.data_mut().scope = scope;
+                kept
             }
-            None => Instance { store: Guest::store(linked.engine(), scope, plugin.memory), exports: None },
+            None => Box::new(Instance { store: Guest::store(linked.engine(), scope, plugin.memory), exports: None }),
         };
-        let Instance { store, exports } = &mut instance;
-        store.set_epoch_deadline(1);
+        let Instance { store, exports } = &mut *instance;
+        // The next tick may be about to come, and a short call should not yield at all.
+        store.set_epoch_deadline(2);
         let work = async {
             let exports = match exports {
                 Some(exports) => exports,
-                None => exports.insert(linked.instantiate_async(&mut *store).await?),
+                None => exports.insert(Box::pin(linked.instantiate_async(&mut *store)).await?),
             };
             entry(exports.mitten_plugin_handler(), &mut *store).await
         };

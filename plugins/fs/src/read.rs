@@ -83,7 +83,8 @@ fn file(path: &str, range: Range, budget: usize) -> Result<(String, Option<Conte
         bail!("{path} is a binary file ({} bytes, sha256:{sha256}). Only text and images can be read.", info.size);
     }
     let mark = Mark::of(start);
-    let starts_invalid = mark.0.is_none() && str::from_utf8(start).is_err_and(|error| error.error_len().is_some());
+    let starts_invalid =
+        mark.0.is_none() && simdutf8::compat::from_utf8(start).is_err_and(|error| error.error_len().is_some());
     let crlf = memchr::memchr(b'\n', start).is_some_and(|at| start[..at].ends_with(b"\r"));
     let first = match range.start {
         1.. => range.start.unsigned_abs(),
@@ -130,6 +131,9 @@ impl Page {
         let width = if first == last || column > 0 { budget } else { LINE_WIDTH.min(budget) };
         let mut line = Vec::new();
         while page.next <= last {
+            if column == 0 && page.add_plain_lines(reader, last, width, budget)? {
+                continue;
+            }
             // Four more bytes show whether the cut would split a character or a CRLF.
             let length = read_line(reader, column, width + 4, &mut line)?;
             if length == 0 {
@@ -157,6 +161,34 @@ impl Page {
         }
         page.total += count_lines(reader)?;
         Ok(page)
+    }
+
+    /// Adds the buffered lines that need no care, as nearly all do. Returns whether there were any.
+    fn add_plain_lines(
+        &mut self,
+        reader: &mut dyn BufRead,
+        last: u64,
+        width: usize,
+        budget: usize,
+    ) -> io::Result<bool> {
+        let chunk = reader.fill_buf()?;
+        let chunk = &chunk[..chunk.len().min(budget)];
+        let valid = simdutf8::compat::from_utf8(chunk).or_else(|error| str::from_utf8(&chunk[..error.valid_up_to()]));
+        let (text, mut taken, mut digits) = (valid.unwrap_or_default(), 0, itoa::Buffer::new());
+        self.text.reserve(text.len() * 5 / 4);
+        for end in memchr::memchr_iter(b'\n', text.as_bytes()) {
+            let (line, number) = (&text[taken..end], digits.format(self.next));
+            if self.next > last || line.len() > width || self.text.len() + number.len() + line.len() + 2 > budget {
+                break;
+            }
+            self.text.push('\n');
+            self.text.push_str(number);
+            self.text.push('\t');
+            self.text.push_str(line.strip_suffix('\r').unwrap_or(line));
+            (self.next, self.total, taken) = (self.next + 1, self.total + 1, end + 1);
+        }
+        reader.consume(taken);
+        Ok(taken > 0)
     }
 }
 
