@@ -172,6 +172,26 @@ fn a_patch_from_git_gives_gits_result() {
 }
 
 #[test]
+fn patches_in_other_dialects_do_what_they_mean() {
+    let world = World::with(&[("a", "1\n"), ("gone", "x\n"), ("dos", "d\r\n")]);
+    let mut client = world.serve();
+    for patch in [
+        "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-1\n+2\ndiff --git a/a b/copy\ncopy from a\ncopy to copy\n",
+        "--- a/gone\t2026-01-01 10:00:00\n+++ b/gone\t1970-01-01 00:00:00\n@@ -1 +0,0 @@\n-x\n",
+        "diff --git i/a w/a\n--- i/a\n+++ w/a\n@@ -1 +1 @@\n-2\n+3\n",
+        "--- a\n+++ a.new\n@@ -1 +1 @@\n-3\n+4\n",
+        "--- a/new\n+++ b/new\n@@ -0,0 +1 @@\n+n\n",
+        "*** Begin Patch\n*** Update File: a\n*** Move to: b\n*** Update File: b\n-4\n+5\n*** Add File: a/in\n+i\n*** End Patch",
+    ] {
+        client.ok("apply_patch", json!({ "patch": patch }));
+    }
+    assert_eq!(["copy", "b", "new", "a/in"].map(|path| world.read(path)).concat(), "1\n5\nn\ni\n");
+    assert!(!world.path("gone").exists());
+    client.fails("apply_patch", json!({ "patch": "--- a/dos\n+++ b/dos\n@@ -1 +1 @@\n-d\r\n+d\n" }), "line_endings");
+    client.fails("edit_file", json!({ "path": "dos", "old_text": "\r\n", "new_text": "\n" }), "line_endings");
+}
+
+#[test]
 fn a_patch_lands_whole_or_not_at_all() {
     let world = World::with(&[("a", "1\n"), ("b", "2\n"), ("c", "3\n")]);
     let (before, mut client) = (world.tree(), world.serve());
@@ -196,9 +216,14 @@ fn a_patch_lands_whole_or_not_at_all() {
 fn files_and_folders_are_moved_copied_and_deleted() {
     let world = World::with(&[("src/a", "a"), ("src/deep/b", "b"), ("f", "f")]);
     world.link("src/link", "a");
+    world.write("locked/f", "");
+    world.chmod("locked", 0o555);
     let (inode, mut client) = (world.path("src/a").metadata().unwrap().ino(), world.serve());
     let act = |action: &str, path: &str, to: &str| json!({ "action": action, "path": path, "to": to });
     client.ok("manage_files", act("copy", "src", "copy"));
+    client.ok("manage_files", act("copy", "locked", "also"));
+    assert_eq!(world.mode("also"), 0o555);
+    ["locked", "also"].iter().for_each(|path| world.chmod(path, 0o755));
     client.ok("manage_files", act("move", "src", "lib/src"));
     assert!(world.read("copy/link") == "a" && world.read("lib/src/deep/b") == "b" && !world.path("src").exists());
     assert_eq!(world.path("lib/src/a").metadata().unwrap().ino(), inode);

@@ -110,7 +110,7 @@ fn special_and_binary_files_are_refused_and_images_shown() {
 #[test]
 fn listing_agrees_with_git_about_what_is_ignored() {
     let world = World::with(&[
-        (".gitignore", "\u{feff}*.log\r\n/build\r\nsub/gen/\r\n"),
+        (".gitignore", "\u{feff}*.log\r\n/build\r\nsub/gen/\r\n{dot,x}\r\n"),
         (".config/dot", ""),
         ("a.log", ""),
         ("build/out", ""),
@@ -138,6 +138,13 @@ fn listing_agrees_with_git_about_what_is_ignored() {
         "a.log\nsub/keep.log\nsub/other.log"
     );
     assert_eq!(client.ok("list_files", json!({ "path": "build" })), "build/out");
+    for (glob, expected) in [
+        ("!sub/", ".config/dot\n.gitignore"),
+        ("/sub/*.log", "sub/keep.log"),
+        (world.path("sub/b*/").to_str().unwrap(), "sub/build/in"),
+    ] {
+        assert_eq!(client.ok("list_files", json!({ "glob": glob })), expected);
+    }
     client.ok("read_file", json!({ "path": "a.log" }));
 }
 

@@ -42,12 +42,15 @@ fn latest() -> Result<String> {
     own.map(|own| own.id.clone()).ok_or(Error::new("You have no checkpoint here. action=list shows everyone's ids."))
 }
 
-/// `id`, and the caller's later checkpoints in the same workspace.
+/// `id`, and the caller's later checkpoints in the same workspace. Those of servers that have ended
+/// count only if `id` is older than this server: otherwise they ran beside it, for someone else.
 fn with_later(id: String) -> Result<Vec<String>> {
     let workspace = |id: &str| id.split('-').next().map(str::to_owned);
     let all = checkpoints::recent(u32::MAX)?;
-    let later = &all[..all.iter().position(|each| each.id == id).unwrap_or(0)];
-    let own = later.iter().filter(|each| each.mine && workspace(&each.id) == workspace(&id));
+    let (later, rest) = all.split_at(all.iter().position(|each| each.id == id).unwrap_or(0));
+    let began_here = rest.iter().any(|each| each.this_server);
+    let is_own = |each: &Checkpoint| each.this_server || each.mine && !began_here;
+    let own = later.iter().filter(|each| is_own(each) && workspace(&each.id) == workspace(&id));
     Ok(own.map(|each| each.id.clone()).chain([id.clone()]).collect())
 }
 

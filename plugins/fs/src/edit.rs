@@ -10,7 +10,9 @@ use crate::replace::Edit;
 use crate::text::{self, Text, short};
 use crate::{diff, missing, read};
 
-pub(crate) const MAX_EDITED_MB: u64 = 128;
+pub(crate) const MAX_EDITED_MB: u64 = 64;
+pub(crate) const ENDINGS_ONLY: &str =
+    "only line endings differ, and edits keep the file's own. Convert it with write_file and line_endings.";
 /// After a conflict the host keeps our turn, so only a program outside mitten can cause another.
 const ATTEMPTS: usize = 20;
 

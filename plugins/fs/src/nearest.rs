@@ -6,13 +6,15 @@ use std::fmt::Write;
 
 use crate::text::{excerpt, lines};
 
+const MAX_LINES: usize = 2_000_000;
 const SHOWN_LINES: usize = 12;
 /// Lines are compared by this many bytes, so that a huge line costs no more than a usual one.
 const COMPARED: usize = 400;
 
 /// Says where `body` comes closest to `wanted`, quoting it.
 pub(crate) fn describe(body: &[u8], wanted: &[u8]) -> String {
-    let (body, wanted): (Vec<_>, Vec<_>) = (lines(body).collect(), lines(wanted).collect());
+    let (body, wanted): (Vec<_>, Vec<_>) =
+        (lines(body).take(MAX_LINES).collect(), lines(wanted).take(MAX_LINES).collect());
     let Some(start) = by_equal_lines(&body, &wanted).or_else(|| by_similar_line(&body, &wanted)) else {
         return "Nothing like it is in the file. Read the file again.".into();
     };

@@ -22,6 +22,9 @@ impl Edit {
         if old.is_empty() && !body.is_empty() {
             bail!("old_text is empty. Give the text to replace, or use write_file.");
         }
+        if old == new && self.old_text != self.new_text {
+            bail!("{}", crate::edit::ENDINGS_ONLY);
+        }
         let finder = Finder::new(&old);
         let Some(first) = finder.find(body) else {
             bail!("old_text was not found. {}", nearest::describe(body, &old));

@@ -29,7 +29,7 @@ pub(crate) fn matcher(pattern: &str, literal: bool, ignore_case: bool) -> Result
     builder.fixed_strings(literal).case_insensitive(ignore_case).multi_line(true).crlf(true).size_limit(32 << 20);
     builder.build(pattern).map_err(|error| {
         let advice = match error.kind() {
-            grep_regex::ErrorKind::NotAllowed(_) => "A pattern matches within one line.",
+            grep_regex::ErrorKind::NotAllowed(_) => "A pattern matches within one line, without its ending.",
             _ => "To search for plain text, set literal=true.",
         };
         Error::new(format!("The pattern cannot be used: {error}\n{advice}"))
@@ -70,7 +70,7 @@ pub(crate) fn run(tree: &Tree, matcher: &RegexMatcher, page: Page) -> Result<Str
             Kind::File => match search_file(&mut searcher, path, &mut hits) {
                 Ok(true) => searched += 1,
                 Ok(false) => binary.add(path),
-                Err(_) => failed.add(path),
+                Err(error) => failed.add(&format!("{path} ({error})")),
             },
         }
         if searched % 2000 == 1999 {

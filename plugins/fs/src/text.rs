@@ -117,7 +117,14 @@ pub(crate) fn to_lf(text: &[u8]) -> Cow<'_, [u8]> {
 }
 
 pub(crate) fn to_crlf(lf: &[u8]) -> Vec<u8> {
-    lf.split(|&byte| byte == b'\n').collect::<Vec<_>>().join(&b"\r\n"[..])
+    let mut crlf = Vec::with_capacity(lf.len() + count_newlines(lf));
+    for line in lines(lf) {
+        match line.strip_suffix(b"\n") {
+            Some(text) => [text, b"\r\n"].into_iter().for_each(|part| crlf.extend(part)),
+            None => crlf.extend(line),
+        }
+    }
+    crlf
 }
 
 /// Each line, with its ending.

@@ -94,15 +94,18 @@ pub(crate) struct Glob {
 impl Glob {
     fn new(glob: &str) -> Result<Self> {
         let pattern = glob.strip_prefix('!').unwrap_or(glob);
-        let built =
-            GlobBuilder::new(pattern.trim_start_matches("./")).literal_separator(true).empty_alternates(true).build();
+        // Paths in the default workspace are relative, and a closing slash means all that is in a folder.
+        let root = workspace::roots().into_iter().next().unwrap_or_default() + "/";
+        let relative = pattern.strip_prefix(&root).unwrap_or(pattern).trim_start_matches("./").trim_start_matches('/');
+        let whole = if relative.ends_with('/') { format!("{relative}**") } else { relative.into() };
+        let built = GlobBuilder::new(&whole).literal_separator(true).empty_alternates(true).build();
         let matcher = built.map_err(|error| Error::new(format!("The glob is not valid: {error}")))?.compile_matcher();
         Ok(Self { matcher, negated: pattern != glob, by_name: !pattern.contains('/') })
     }
 
     /// Models write a glob from the workspace or from the folder they named, so both count.
     fn matches(&self, path: &str, top: usize, name: &str) -> bool {
-        let is = |text: &str| self.matcher.is_match(text);
+        let is = |text: &str| self.matcher.is_match(text.trim_start_matches('/'));
         if self.by_name { is(name) } else { is(path) || top > 0 && is(&path[top..]) }
     }
 }
@@ -121,8 +124,9 @@ impl Rules {
     fn new(bytes: &[u8], strip: usize, prefix: String) -> Self {
         let mut builder = GitignoreBuilder::new(".");
         for line in encoding_rs::UTF_8.decode(bytes).0.lines() {
-            // Git passes over a pattern that it cannot read.
-            let _ = builder.add_line(None, line);
+            // Git passes over a pattern that it cannot read, and its braces are plain characters.
+            let _ = builder
+                .add_line(None, &line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}"));
         }
         Self { patterns: builder.build().unwrap_or_else(|_| Gitignore::empty()), strip, prefix, barrier: false }
     }

@@ -16,8 +16,11 @@ pub(super) fn parse<'a>(lines: &[&'a str], opening: usize) -> Result<Vec<FilePat
         let path = |marker: &str| line.strip_prefix(marker).map(|path| path.trim().to_owned());
         let next = || lines[index..].iter().find(|line| !line.is_empty());
         if line.trim_end() == "*** End Patch" {
-            if let Some(another) = lines[index..].iter().position(|line| opens(line)) {
-                files.extend(parse(lines, index + another)?);
+            let is_marker = |line: &&str| line.starts_with("*** ") && line.trim_end() != "*** End Patch";
+            match lines[index..].iter().position(is_marker).map(|at| index + at) {
+                Some(another) if opens(lines[another]) => files.extend(parse(lines, another)?),
+                Some(stray) => bail!("Line {} of the patch comes after \"*** End Patch\".", stray + 1),
+                None => {}
             }
             return Ok(files);
         } else if let to @ Some(_) = path("*** Add File:") {

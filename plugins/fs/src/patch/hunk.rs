@@ -43,6 +43,11 @@ impl<'a> Hunk<'a> {
         true
     }
 
+    /// `@@ -0,0 +1,N @@`, which models write for a new file without naming `/dev/null`.
+    pub(super) fn adds_to_nothing(&self) -> bool {
+        self.position == Some(0) && self.old().is_empty()
+    }
+
     fn old(&self) -> Vec<&'a [u8]> {
         let old = self.lines.iter().filter_map(|line| match line {
             Line::Keep(text) | Line::Remove(text) => Some(plain(text)),
@@ -51,59 +56,83 @@ impl<'a> Hunk<'a> {
         old.collect()
     }
 
-    /// The index in `file`, from `from` on, of the hunk's first line. Earlier hunks were `drift` lines off.
-    fn locate(&self, file: &[&[u8]], mut from: usize, drift: isize) -> Result<usize> {
-        let mut after_anchor = None;
-        for anchor in &self.anchors {
-            let (wanted, start) = (anchor.trim().as_bytes(), after_anchor.unwrap_or(from));
-            let equal = |line: &&[u8]| line.trim_ascii() == wanted;
-            let found = file[start..].iter().position(equal);
-            match found.or_else(|| file[start..].iter().position(|line| line.trim_ascii().starts_with(wanted))) {
-                Some(at) => (from, after_anchor) = (start + at, Some(start + at + 1)),
-                // Two hunks in one function name it twice.
-                None if file[..start].iter().any(equal) => {}
-                None => bail!("its \"@@ {anchor}\" line is not in the file."),
-            }
-        }
+    /// The index in `file` of the hunk's first line. The hunk before it ended at `previous`, and
+    /// was `drift` lines from where it said. Where the clues leave two places, it is an error.
+    fn locate(&self, file: &[&[u8]], previous: usize, drift: isize, same_anchors: bool) -> Result<usize> {
         let (old, stated) = (self.old(), self.position.map(|position| position.saturating_add_signed(drift)));
-        if old.is_empty() {
-            return match stated {
-                Some(at) if (from..=file.len()).contains(&at) => Ok(at),
-                Some(at) => bail!("it has no context, and line {at} is out of order or past the end of the file."),
-                None => Ok(after_anchor.filter(|_| !self.at_end).unwrap_or(file.len())),
-            };
-        }
-        let last = file.len().checked_sub(old.len());
         let must_end = self.at_end || self.old_unended || self.new_unended;
-        let places = last.into_iter().flat_map(|last| if must_end { last.max(from) } else { from }..=last);
-        let exact = |&at: &usize| file[at..at + old.len()] == old[..];
-        if let Some(at) = stated.filter(|&at| !must_end && at >= from && Some(at) <= last).filter(exact) {
+        let fits = |&at: &usize| {
+            let is_equal =
+                |found: &[&[u8]]| old.iter().zip(found).all(|(a, b)| a.trim_ascii_end() == b.trim_ascii_end());
+            file.get(at..at.saturating_add(old.len())).is_some_and(is_equal)
+                && (!must_end || at + old.len() == file.len())
+        };
+        let anchors = match self.find_anchors(file) {
+            // Git cuts its section headings short, and the line may have changed since.
+            Err(_) if stated.is_some() => Vec::new(),
+            anchors => anchors?,
+        };
+        let earliest = anchors.first().copied().unwrap_or(0);
+        if let Some(at) = stated.filter(|&at| at >= earliest).filter(fits) {
             return Ok(at);
         }
-        let mut found: Vec<_> = places.clone().filter(exact).collect();
-        if found.is_empty() {
-            let loose =
-                |&at: &usize| old.iter().zip(&file[at..]).all(|(a, b)| a.trim_ascii_end() == b.trim_ascii_end());
-            found = places.filter(loose).collect();
-        }
+        let mut found: Vec<_> = match (old.is_empty(), stated) {
+            (true, Some(at)) => bail!("it has no context, and line {at} is not a place for it in the file."),
+            (true, None) if anchors.is_empty() || must_end => vec![file.len()],
+            (true, None) => anchors.iter().map(|at| at + 1).collect(),
+            (false, _) => (0..file.len()).filter(fits).collect(),
+        };
         if let Some(stated) = stated {
+            prefer(&mut found, |&at| at >= earliest);
             let least = found.iter().map(|at| at.abs_diff(stated)).min();
             found.retain(|at| Some(at.abs_diff(stated)) == least);
-        }
-        match found.as_slice() {
-            [] if file.windows(old.len()).any(|window| window == old) => {
-                bail!(
-                    "its lines are in the file, but not where it must go. Hunks go in the file's order and cannot overlap."
-                )
+        } else if !anchors.is_empty() && !old.is_empty() && !found.is_empty() {
+            // Two hunks in one function name it twice.
+            let from = if same_anchors { previous } else { 0 };
+            let first_after = |&anchor: &usize| found.get(found.partition_point(|&at| at < anchor.max(from))).copied();
+            found = anchors.iter().filter_map(first_after).collect();
+            found.dedup();
+            if found.is_empty() {
+                bail!("its lines are in the file, but not after its \"@@\" line.");
             }
+        }
+        prefer(&mut found, |&at| at >= previous);
+        prefer(&mut found, |&at| file[at..at + old.len()] == old[..]);
+        match found.as_slice() {
+            [] if must_end => bail!("it says that it ends the file, but its lines are not at the end."),
             [] => bail!("its lines are not in the file. {}", nearest::describe(&file.join(&b'\n'), &old.join(&b'\n'))),
             [at] => Ok(*at),
-            [at, ..] if after_anchor.is_some() => Ok(*at),
             several => {
                 let numbers: Vec<_> = several.iter().take(10).map(|at| (at + 1).to_string()).collect();
                 bail!("it matches at lines {}. Add context lines.", numbers.join(", "))
             }
         }
+    }
+
+    /// Each line that the anchors could mean, in order: any match of the first, then the next match of each other.
+    fn find_anchors(&self, file: &[&[u8]]) -> Result<Vec<usize>> {
+        let mut found: Vec<usize> = Vec::new();
+        for anchor in &self.anchors {
+            let wanted = plain(anchor).trim_ascii();
+            let rest = |at: usize| file[at].trim_ascii().strip_prefix(wanted);
+            let ends_word =
+                |rest: &[u8]| rest.first().is_none_or(|&next| !next.is_ascii_alphanumeric() && next != b'_');
+            let mut all: Vec<_> = (0..file.len()).filter(|&at| rest(at).is_some_and(ends_word)).collect();
+            prefer(&mut all, |&at| rest(at).is_some_and(<[u8]>::is_empty));
+            let next = |&outer: &usize| all.get(all.partition_point(|&at| at <= outer)).copied();
+            found = if found.is_empty() { all } else { found.iter().filter_map(next).collect() };
+            if found.is_empty() {
+                bail!("its \"@@ {anchor}\" line is not in the file.");
+            }
+        }
+        Ok(found)
+    }
+}
+
+/// Narrows the places to those that are better, if any are.
+fn prefer(places: &mut Vec<usize>, is_better: impl Fn(&usize) -> bool) {
+    if places.iter().any(&is_better) {
+        places.retain(is_better);
     }
 }
 
@@ -115,12 +144,24 @@ fn plain(line: &str) -> &[u8] {
 pub(super) fn apply(body: &[u8], hunks: &[Hunk<'_>]) -> Result<Vec<u8>> {
     let file: Vec<_> = lines(body).map(without_ending).collect();
     let mut ended = body.is_empty() || body.ends_with(b"\n");
-    let (mut result, mut done, mut drift) = (Vec::with_capacity(file.len()), 0, 0);
+    let (mut placed, mut previous, mut drift) = (Vec::new(), 0, 0);
+    let failure = |index: usize, cause: &dyn std::fmt::Display| {
+        Error::new(format!("hunk {} of {} does not apply: {cause}", index + 1, hunks.len()))
+    };
     for (index, hunk) in hunks.iter().enumerate() {
-        let at = hunk.locate(&file, done, drift);
-        let at =
-            at.map_err(|error| Error::new(format!("hunk {} of {} does not apply: {error}", index + 1, hunks.len())))?;
+        let same_anchors = index > 0 && hunks[index - 1].anchors == hunk.anchors;
+        let at = hunk.locate(&file, previous, drift, same_anchors).map_err(|error| failure(index, &error))?;
         drift = hunk.position.map_or(drift, |position| at.wrapping_sub(position).cast_signed());
+        previous = at + hunk.old().len();
+        placed.push((at, previous, index));
+    }
+    placed.sort_unstable();
+    let (mut result, mut done) = (Vec::with_capacity(file.len()), 0);
+    for (at, _, index) in placed {
+        if at < done {
+            return Err(failure(index, &"it overlaps another hunk. Join the two."));
+        }
+        let hunk = &hunks[index];
         result.extend(&file[done..at]);
         done = at;
         for line in &hunk.lines {
@@ -140,6 +181,14 @@ pub(super) fn apply(body: &[u8], hunks: &[Hunk<'_>]) -> Result<Vec<u8>> {
         result.push(b"");
     }
     Ok(result.join(&b'\n'))
+}
+
+/// Whether a hunk says that a line has a carriage return.
+pub(super) fn names_line_endings(hunks: &[Hunk<'_>]) -> bool {
+    hunks
+        .iter()
+        .flat_map(|hunk| &hunk.lines)
+        .any(|line| matches!(line, Line::Add(text) | Line::Remove(text) if text.ends_with('\r')))
 }
 
 /// The content of an added file, byte for byte.

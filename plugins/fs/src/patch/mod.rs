@@ -24,13 +24,17 @@ struct FilePatch<'a> {
     to: Option<String>,
     /// The source stays.
     copy: bool,
+    /// The names are two copies of one file, as in `diff a.orig a`, and not a move.
+    two_copies: bool,
     executable: Option<bool>,
     hunks: Vec<Hunk<'a>>,
 }
 
 pub(crate) fn apply(patch: &str) -> Result<String> {
     let lines = split(patch);
-    let files = parse(&lines).map_err(nothing_changed)?;
+    let mut files = parse(&lines).map_err(nothing_changed)?;
+    // Git copies a file as it was before the patch.
+    files.sort_by_key(|file| !file.copy);
     let first = files[0].to.as_ref().or(files[0].from.as_ref()).map_or("", String::as_str);
     let others = if files.len() > 1 { format!(" and {}", count(files.len() - 1, "more file")) } else { String::new() };
     let (receipt, details) = edit::land(&format!("patch {first}{others}"), || {
@@ -71,6 +75,8 @@ struct Plan {
     changes: Vec<Change>,
     /// What earlier parts of the patch left at a path.
     patched: HashMap<String, Option<Text>>,
+    /// Where a file that was only moved or copied still is on disk.
+    moved: HashMap<String, String>,
     details: String,
     budget: usize,
 }
@@ -80,6 +86,15 @@ impl Plan {
         match (&file.from, &file.to) {
             (None, Some(to)) => self.create(to, file),
             (Some(from), None) => self.delete(from, file),
+            (Some(from), Some(to)) if file.two_copies => {
+                let path = if self.exists(to)? { to } else { from };
+                self.update(path, path, file)
+            }
+            (Some(from), Some(to))
+                if from == to && matches!(&file.hunks[..], [only] if only.adds_to_nothing()) && !self.exists(to)? =>
+            {
+                self.create(to, file)
+            }
             (Some(from), Some(to)) => self.update(from, to, file),
             (None, None) => bail!("A part of the patch goes from /dev/null to /dev/null."),
         }
@@ -90,7 +105,10 @@ impl Plan {
         match self.patched.remove(&real(path)) {
             Some(Some(text)) => Ok((text, Expect::Anything)),
             Some(None) => bail!("{path} was deleted or moved earlier in the patch."),
-            None => Loaded::open(path, None).map(|loaded| (loaded.text, Expect::Sha256(loaded.sha256))),
+            None => {
+                let loaded = Loaded::open(self.moved.get(&real(path)).map_or(path, String::as_str), None)?;
+                Ok((loaded.text, Expect::Sha256(loaded.sha256)))
+            }
         }
     }
 
@@ -100,13 +118,18 @@ impl Plan {
         Ok(())
     }
 
+    fn exists(&self, path: &str) -> Result<bool> {
+        match (self.patched.get(&real(path)), workspace::stat(path)) {
+            (Some(earlier), _) => Ok(earlier.is_some()),
+            (None, Err(error)) if !matches!(error.code, ErrorCode::NotFound | ErrorCode::WrongKind) => {
+                Err(error.into())
+            }
+            (None, found) => Ok(found.is_ok() || self.moved.contains_key(&real(path))),
+        }
+    }
+
     fn create(&mut self, path: &str, file: &FilePatch<'_>) -> Result<()> {
-        let exists = match (self.patched.get(&real(path)), workspace::stat(path)) {
-            (Some(earlier), _) => earlier.is_some(),
-            (None, Err(error)) if error.code != ErrorCode::NotFound => return Err(error.into()),
-            (None, found) => found.is_ok(),
-        };
-        if exists {
+        if self.exists(path)? {
             bail!("The patch adds {path}, which already exists. Update it instead.");
         }
         let content = hunk::new_file(&file.hunks).map_err(|error| Error::new(format!("{path}: {error}")))?;
@@ -124,7 +147,8 @@ impl Plan {
             }
         }
         self.changes.push(Change::Delete(Delete { path: path.into(), recursive: false, expect }));
-        self.patched.insert(real(path), None);
+        // Deleting a link leaves its target.
+        self.patched.insert(path.trim_start_matches("./").into(), None);
         self.details += &format!("\nD {path}");
         Ok(())
     }
@@ -133,6 +157,16 @@ impl Plan {
         let mut label = format!("\nM {to}");
         let loaded = (!file.hunks.is_empty() || file.executable.is_some()).then(|| self.load(from)).transpose()?;
         if from != to {
+            if self.exists(to)? {
+                bail!("The patch moves or copies {from} to {to}, which already exists. Delete that first.");
+            }
+            match self.patched.get(&real(from)).cloned() {
+                Some(text) => _ = self.patched.insert(real(to), text),
+                None => {
+                    self.patched.remove(&real(to));
+                    self.moved.insert(real(to), self.moved.get(&real(from)).map_or(from, String::as_str).into());
+                }
+            }
             let transfer = Transfer { source: from.into(), target: to.into(), overwrite: false };
             self.changes.push(if file.copy { Change::Copy(transfer) } else { Change::Move(transfer) });
             label = format!("\n{} {from} -> {to}", if file.copy { 'C' } else { 'R' });
@@ -145,6 +179,9 @@ impl Plan {
         self.details += &label;
         let Some((text, expect)) = loaded else { return Ok(()) };
         let body = patched(from, &text, file)?;
+        if body == text.body && hunk::names_line_endings(&file.hunks) {
+            bail!("{from}: {}", edit::ENDINGS_ONLY);
+        }
         let shown = diff::show(&text.body, &body, self.budget);
         self.details += &format!(" ({})", shown.totals);
         if self.budget > 0 {

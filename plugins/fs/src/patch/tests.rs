@@ -52,6 +52,32 @@ fn anchors_choose_between_equal_lines() {
 }
 
 #[test]
+fn each_hunk_goes_where_it_says() {
+    let body = "def a():\n  one \ndef b():\n  x\ndef c():\n  one\n";
+    let out_of_order = envelope("@@ def b():\n-  x\n+  y\n@@ def a\n-  one\n+  two\n");
+    assert_eq!(run(body, &out_of_order).unwrap(), "def a():\n  two\ndef b():\n  y\ndef c():\n  one\n");
+    assert_eq!(
+        run("def get_all():\n1\ndef get(x):\n1\n", &envelope("@@ def get\n-1\n")).unwrap(),
+        "def get_all():\n1\ndef get(x):\n"
+    );
+    assert_eq!(run("f\n1\n1\n", &envelope("@@ f\n-1\n+a\n@@ f\n-1\n+b\n")).unwrap(), "f\na\nb\n");
+    refused("A\nrun\n1\nB\nrun\n1\n", &envelope("@@ run\n-1\n"), "matches at lines 3, 6");
+    assert_eq!(run("A\nrun\n1\nB\nrun\n1\n", &envelope("@@ B\n@@ run\n-1\n")).unwrap(), "A\nrun\n1\nB\nrun\n");
+    check("a\nk\nb\nk\n", "@@ -3 +3 @@\n-b\n+B\n@@ -2 +2 @@\n-k\n+K\n", "a\nK\nB\nk\n");
+    check("A\n1\nB\n1\n", "@@ -2 +2 @@ B\n-1\n+2\n", "A\n1\nB\n2\n");
+    check("A\n1\nB\n1\n", "@@ B\n-1\n+2\n", "A\n1\nB\n2\n");
+    refused("a\nb\n", "--- a/f\n+++ b/f\n@@\n-a\n b\n@@\n-b\n", "overlaps");
+}
+
+#[test]
+fn no_part_of_a_patch_is_dropped() {
+    refused("a\nb\nc\nd\n", "--- a/f\n+++ b/f\n@@ -1,4 +1,4 @@\n a\n-b\n-c\n+B\n", "cut off");
+    refused("", "--- /dev/null\n+++ b/f\n@@ -0,0 +1,2 @@\n+a\nb\n", "lack its");
+    refused("a\nb\n", "--- a/f\n+++ b/f\n@@\n-a\n```\n```\n-b\n", "Line 5");
+    refused("a\n", &(envelope("-a\n") + "*** Delete File: g\n*** End Patch\n"), "comes after");
+}
+
+#[test]
 fn nothing_is_guessed() {
     refused("    a\n", "--- a/f\n+++ b/f\n@@\n-a\n+b\n", "indentation");
     refused("a\nb\nc\n", "--- a/f\n+++ b/f\n@@\n-a\n+A\nb\n-c\n+C\n", "Line 6");

@@ -44,12 +44,7 @@ pub(super) fn parse<'a>(lines: &[&'a str]) -> Result<Vec<FilePatch<'a>>> {
             match files.last_mut().filter(|_| in_git_header) {
                 Some(file) if file.from.is_some() && file.to.is_some() && file.from != file.to => {}
                 Some(file) => (file.from, file.to) = (from, to),
-                // Without git's rename lines, two names are two copies of one file: `diff a.orig a`.
-                None => files.push(FilePatch {
-                    from: from.map(|from| to.clone().unwrap_or(from)),
-                    to,
-                    ..FilePatch::default()
-                }),
+                None => files.push(FilePatch { two_copies: from != to, from, to, ..FilePatch::default() }),
             }
             (at, in_git_header) = (at + 1, false);
         } else if line.starts_with("@@") {
@@ -93,6 +88,12 @@ fn hunk<'a>(lines: &[&'a str], at: usize) -> Result<(Hunk<'a>, usize)> {
     let header = Header::parse(lines[at]);
     let mut hunk = Hunk { position: header.as_ref().map(|header| header.position), ..Hunk::default() };
     let mut left = header.map_or((0, 0), |header| header.counts);
+    let heading = lines[at][2..]
+        .split_once("@@")
+        .filter(|_| hunk.position.is_some())
+        .map_or(&lines[at][2..], |(_, heading)| heading);
+    let is_heading = |text: &&str| text.contains(char::is_alphabetic) && !text.starts_with('-');
+    hunk.anchors.extend(Some(heading.trim_matches([' ', '@'])).filter(is_heading));
     let body = &lines[at + 1..];
     let (mut length, mut blanks) = (0, 0);
     while let Some(&line) = body.get(length) {
@@ -114,12 +115,19 @@ fn hunk<'a>(lines: &[&'a str], at: usize) -> Result<(Hunk<'a>, usize)> {
     if hunk.lines[..hunk.lines.len() - blanks].iter().any(|line| !matches!(line, Line::Add(_))) || left == (0, 0) {
         hunk.lines.truncate(hunk.lines.len() - blanks);
     }
-    let ends_part = |line: &&&str| ["@@", "diff ", "--- ", "```", "From "].iter().any(|start| line.starts_with(start));
+    let ends_part = |line: &&&str| ["@@", "diff ", "--- ", "From "].iter().any(|start| line.starts_with(start));
     let changes = |line: &&str| line.starts_with(['+', '-']) && *line != "-- ";
     if body[length..].iter().take_while(|line| !ends_part(line)).any(changes) {
         let (number, line) = (at + length + 2, body[length]);
         bail!(
             "Line {number} of the patch is inside a hunk, but does not start with \"+\", \"-\" or a space: {line:.80}"
+        );
+    }
+    let is_last = body.get(length).is_none_or(|line| !ends_part(&line));
+    if is_last && left.0 != left.1 && matches!(hunk.lines.last(), Some(Line::Add(_) | Line::Remove(_))) {
+        bail!(
+            "The hunk at line {} of the patch has fewer lines than its header says. It may be cut off, or a line may lack its \"+\".",
+            at + 1
         );
     }
     if hunk.lines.is_empty() {
@@ -131,12 +139,17 @@ fn hunk<'a>(lines: &[&'a str], at: usize) -> Result<(Hunk<'a>, usize)> {
 /// The paths of a `---` and `+++` pair, without git's prefixes. `/dev/null` is none.
 fn file_names(lines: &[&str]) -> Option<(Option<String>, Option<String>)> {
     let name = |line: &str| {
-        // A tab starts a time stamp.
-        Some(unquote(line.split('\t').next().unwrap_or(line).trim_end())).filter(|name| name != "/dev/null")
+        // A tab starts a time stamp. `diff -N` dates a missing file at the epoch, in local time.
+        let (name, time) = line.split_once('\t').unwrap_or((line, ""));
+        let is_missing =
+            name.trim_end() == "/dev/null" || time.starts_with("1970-01-01") || time.starts_with("1969-12-31");
+        (!is_missing).then(|| unquote(name.trim_end()))
     };
     let (from, to) = (name(lines.first()?.strip_prefix("--- ")?), name(lines.get(1)?.strip_prefix("+++ ")?));
     let has = |name: &Option<String>, prefix| name.as_ref().is_none_or(|name| name.starts_with(prefix));
-    let prefix = if has(&from, "a/") && has(&to, "b/") { 2 } else { 0 };
+    // The others come from git's diff.mnemonicPrefix.
+    let pairs = [("a/", "b/"), ("i/", "w/"), ("c/", "w/"), ("c/", "i/")];
+    let prefix = if pairs.into_iter().any(|(old, new)| has(&from, old) && has(&to, new)) { 2 } else { 0 };
     Some((from.map(|name| name[prefix..].into()), to.map(|name| name[prefix..].into())))
 }
 
