@@ -80,14 +80,14 @@ pub(crate) fn random_id() -> String {
     format!("{:016x}", getrandom::u64().expect("the system has a source of randomness"))
 }
 
-/// Where `path` leads from `start`, which is itself free of links. Unlike `canonicalize`, the
-/// path need not exist, and `follow_last` can leave a final link as it is.
-pub(crate) fn real_path(start: &Path, path: &Path, follow_last: bool) -> io::Result<PathBuf> {
+/// Where `path` leads from `start`, which is itself free of links, and each link on the way. Unlike
+/// `canonicalize`, the path need not exist, and `follow_last` can leave a final link as it is.
+pub(crate) fn trace(start: &Path, path: &Path, follow_last: bool) -> io::Result<(PathBuf, Vec<PathBuf>)> {
     const MAX_LINKS: usize = 40;
-    let (mut real, mut rest, mut links) = (start.to_owned(), path.to_owned(), 0);
+    let (mut real, mut rest, mut links) = (start.to_owned(), path.to_owned(), Vec::new());
     loop {
         let mut components = rest.components();
-        let Some(next) = components.next() else { return Ok(real) };
+        let Some(next) = components.next() else { return Ok((real, links)) };
         let mut after = components.as_path().to_owned();
         match next {
             Component::CurDir => {}
@@ -98,8 +98,8 @@ pub(crate) fn real_path(start: &Path, path: &Path, follow_last: bool) -> io::Res
                 if (follow_last || components.next().is_some())
                     && let Ok(target) = fs::read_link(&real)
                 {
-                    links += 1;
-                    if links > MAX_LINKS {
+                    links.push(real.clone());
+                    if links.len() > MAX_LINKS {
                         return Err(rustix::io::Errno::LOOP.into());
                     }
                     real.pop();
@@ -114,7 +114,7 @@ pub(crate) fn real_path(start: &Path, path: &Path, follow_last: bool) -> io::Res
 /// `path` without links, or as it is if they loop.
 pub(crate) fn real(path: &Path) -> PathBuf {
     let absolute = std::path::absolute(path).unwrap_or_else(|_| path.to_owned());
-    real_path(Path::new("/"), &absolute, true).unwrap_or(absolute)
+    trace(Path::new("/"), &absolute, true).map_or(absolute, |(real, _)| real)
 }
 
 /// This very program, even if an upgrade has since replaced its file.
@@ -167,7 +167,7 @@ mod tests {
         symlink("a/b", root.join("relative")).unwrap();
         symlink(root.join("relative"), root.join("absolute")).unwrap();
         symlink("loop", root.join("loop")).unwrap();
-        let check = |path: &str, follow| real_path(&root, Path::new(path), follow);
+        let check = |path: &str, follow| trace(&root, Path::new(path), follow).map(|(real, _)| real);
         assert_eq!(check("absolute/../new/./file", true).unwrap(), root.join("a/new/file"));
         assert_eq!(check("./absolute", false).unwrap(), root.join("absolute"));
         assert!(check("loop", true).is_err());

@@ -15,20 +15,29 @@ fn hidden_files_are_hidden_by_every_route() {
         "app/own.txt",
         "vault/a/b",
         "by-operator",
+        "{{name}}.yml",
     ];
     let world = World::with(&[
         (".gitignore", "secrets/\n"),
-        (".mittenignore", "\u{feff}/config/db.yml\r\nvault/\r\n!.env\r\n"),
+        (".mittenignore", "\u{feff}/config/db.yml\r\nvault/\r\n!.env\r\n{{name}}.yml"),
         ("app/.mittenignore", "own.txt"),
         ("app/.env.example", "public"),
     ]);
     hidden.iter().for_each(|path| world.write(path, SECRET));
     world.link("alias", ".env");
     world.link("door", "vault");
+    world.link(".aws", "app");
     world.settings(&format!("[workspace.{:?}]\nhide = ['by-operator']", world.root));
     world.install_granted("probe");
     let (before, mut client) = (world.tree(), world.serve());
-    for path in hidden.into_iter().chain(["alias", "door/a/b", "app/../.env", "./app//own.txt", "app/missing.pem"]) {
+    for path in hidden.into_iter().chain([
+        "alias",
+        "door/a/b",
+        "app/../.env",
+        "./app//own.txt",
+        "app/missing.pem",
+        ".aws/.env.example",
+    ]) {
         client.fails("read_file", json!({ "path": path }), "is hidden");
         client.fails("search", json!({ "pattern": ".", "path": path }), "is hidden");
         client.fails("write_file", json!({ "path": path, "content": "" }), "is hidden");
@@ -104,7 +113,7 @@ fn a_file_that_becomes_hidden_is_hidden_at_once_and_in_its_checkpoints() {
     below.fails("read_file", json!({ "path": "notes" }), "is hidden");
     client.fails("checkpoint", json!({ "action": "rewind" }), "is hidden");
     assert!(!client.ok("checkpoint", json!({ "action": "diff" })).contains(SECRET));
-    world.write(".mittenignore", "a{");
+    world.write(".mittenignore", "[z-a]");
     client.fails("read_file", json!({ "path": "sub/notes" }), ".mittenignore");
 }
 

@@ -87,6 +87,7 @@ fn bad_messages_get_errors_and_the_server_goes_on() {
     client.fails("readfile", json!({}), "nearest is read_file");
     client.fails("read_file", json!({ "file": "f" }), "unknown argument `file`. Known: path, paths,");
     client.fails("search", json!({}), "`pattern` is missing");
+    client.ok("list_files", Value::Null);
     client.fails("read_file", json!({ "path": "f\0" }), "not a valid path");
     assert_has(&client.ok("read_file", json!({ "path": "f", "paths": null, "start_line": "" })), "text");
 }

@@ -57,6 +57,7 @@ fn each_caller_rewinds_its_own() {
     other.rewind();
     assert_eq!(state(), "001");
     other.rewind();
+    drop(other);
     one.ok("checkpoint", json!({ "action": "rewind", "id": first }));
     assert_eq!(state(), "010");
 }

@@ -32,8 +32,8 @@ struct Serving {
     /// [env: MITTEN_WORKSPACE]
     #[arg(long, global = true, value_name = "DIR")]
     workspace: Vec<PathBuf>,
-    /// What tools may do [default: build]
-    #[arg(long, global = true, env = "MITTEN_MODE")]
+    /// What tools may do [default: build] [env: MITTEN_MODE]
+    #[arg(long, global = true)]
     mode: Option<Mode>,
 }
 

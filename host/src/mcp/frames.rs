@@ -6,8 +6,8 @@ use std::io;
 use bytes::{Buf, BytesMut};
 use rmcp::ErrorData;
 use rmcp::model::{
-    CallToolRequest, CallToolRequestMethod, CallToolRequestParams, ClientJsonRpcMessage, Extensions, JsonRpcRequest,
-    JsonRpcVersion2_0, RequestId,
+    CallToolRequest, CallToolRequestMethod, CallToolRequestParams, ClientJsonRpcMessage, Extensions, JsonObject,
+    JsonRpcRequest, JsonRpcVersion2_0, RequestId, RequestMetaObject,
 };
 use serde::Deserialize;
 use serde_json::value::RawValue;
@@ -80,7 +80,7 @@ struct Envelope<'a> {
 }
 
 /// rmcp buffers a message and tries each kind in turn, which takes longer than a small read. Nearly
-/// every message is a tool call, so that is tried first, straight into rmcp's type.
+/// every message is a tool call, so that is tried first.
 fn parse_call(line: &[u8]) -> Option<ClientJsonRpcMessage> {
     #[derive(Deserialize)]
     #[serde(deny_unknown_fields)]
@@ -88,11 +88,22 @@ fn parse_call(line: &[u8]) -> Option<ClientJsonRpcMessage> {
         jsonrpc: JsonRpcVersion2_0,
         id: RequestId,
         method: CallToolRequestMethod,
-        params: CallToolRequestParams,
+        params: Params,
     }
-    let ToolCall { jsonrpc, id, method, mut params } = serde_json::from_slice(line).ok()?;
-    let mut extensions = Extensions::new();
-    params.meta.take().map(|meta| extensions.insert(meta));
+    /// Some clients send `null` for no arguments, which rmcp refuses.
+    #[derive(Deserialize)]
+    #[serde(deny_unknown_fields)]
+    struct Params {
+        name: String,
+        arguments: Option<JsonObject>,
+        #[serde(rename = "_meta")]
+        meta: Option<RequestMetaObject>,
+    }
+    let ToolCall { jsonrpc, id, method, params: Params { name, arguments, meta } } =
+        serde_json::from_slice(line).ok()?;
+    let (mut params, mut extensions) = (CallToolRequestParams::new(name), Extensions::new());
+    params.arguments = arguments;
+    meta.map(|meta| extensions.insert(meta));
     let mut request = CallToolRequest::new(params);
     (request.method, request.extensions) = (method, extensions);
     Some(ClientJsonRpcMessage::Request(JsonRpcRequest { jsonrpc, id, request: request.into() }))

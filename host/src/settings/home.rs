@@ -46,7 +46,9 @@ impl Home {
         let usual = Self::platform().ok();
         let paths =
             [self].into_iter().chain(&usual).flat_map(|home| [&home.config, &home.plugins, &home.state, &home.cache]);
-        let with_links = |path: &PathBuf| [files::real_path(Path::new("/"), path, false).ok(), Some(files::real(path))];
+        let with_links = |path: &PathBuf| {
+            [files::trace(Path::new("/"), path, false).ok().map(|(own, _)| own), Some(files::real(path))]
+        };
         let mut paths: Vec<_> = paths.flat_map(with_links).flatten().collect();
         paths.sort();
         paths.dedup();

@@ -75,13 +75,17 @@ impl Settings {
         let mut document: Option<toml::Table> = None;
         for (name, value) in variables.filter(|(name, value)| name.starts_with("MITTEN_") && !value.is_empty()) {
             let lower = name["MITTEN_".len()..].to_ascii_lowercase();
-            let Some((table, key)) = lower.split_once('_').filter(|(table, _)| TABLES.contains(table)) else {
-                continue;
+            let (table, key) = match lower.split_once('_') {
+                Some((table, key)) if TABLES.contains(&table) => (Some(table), key),
+                None if lower == "mode" => (None, "mode"),
+                _ => continue,
             };
-            let mut changed = document.take().map_or_else(|| text.parse(), Ok)?;
-            if let toml::Value::Table(table) = changed.entry(table).or_insert(toml::Table::new().into()) {
-                table.insert(key.into(), value.parse().unwrap_or(toml::Value::String(value)));
-            }
+            let mut changed: toml::Table = document.take().map_or_else(|| text.parse(), Ok)?;
+            let holder = match table {
+                Some(table) => changed.entry(table).or_insert(toml::Table::new().into()).as_table_mut(),
+                None => Some(&mut changed),
+            };
+            holder.map(|holder| holder.insert(key.into(), value.parse().unwrap_or(toml::Value::String(value))));
             let parsed = changed.clone().try_into().map_err(|error| anyhow!(strict::explain(&error)));
             (self, document) = (parsed.and_then(Self::checked).context(name)?, Some(changed));
         }

@@ -139,7 +139,9 @@ fn compile<'a>(anchor: &Path, lines: impl Iterator<Item = &'a str>) -> std::resu
     let mut builder = GitignoreBuilder::new(anchor);
     builder.case_insensitive(true)?;
     for line in lines {
-        builder.add_line(None, line)?;
+        // To git, braces are plain characters.
+        builder
+            .add_line(None, &line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}"))?;
     }
     builder.build()
 }

@@ -53,12 +53,14 @@ impl View {
         if path.len() > MAX_PATH || path.contains('\0') {
             return Err(Error::new(Code::Other, format!("{} is not a valid path.", one_line(path, 100))));
         }
+        let traced = files::trace(&self.workspaces[0].root, &files::expand_home(Path::new(path)), follow_last);
+        let (real, links) = traced.map_err(|error| Error::io(path, error))?;
         // A link with a hidden name is hidden, wherever it leads.
-        if let Some(named) = self.by_spelling(path).filter(|named| named.absolute().is_symlink()) {
-            self.check_name(&named, false)?;
+        for link in links {
+            if let Some(place) = self.workspaces.iter().find_map(|workspace| workspace.place_of(&link)) {
+                self.check_name(&place, link.is_dir())?;
+            }
         }
-        let real = files::real_path(&self.workspaces[0].root, Path::new(path), follow_last);
-        let real = real.map_err(|error| Error::io(path, error))?;
         self.workspaces.iter().find_map(|workspace| workspace.place_of(&real)).ok_or_else(|| {
             let roots: Vec<_> = self.workspaces.iter().map(|workspace| workspace.root.to_string_lossy()).collect();
             Error::new(
@@ -77,7 +79,8 @@ impl View {
                 .find_map(|each| Some((each, Path::new(path).strip_prefix(&each.root).ok()?.to_str()?)))?,
             false => (&self.workspaces[0], path.strip_prefix("./").unwrap_or(path)),
         };
-        let plain = relative.len() <= MAX_PATH && relative.split('/').all(|name| !matches!(name, "" | "." | ".."));
+        let plain =
+            relative.len() <= MAX_PATH && relative.split('/').all(|name| !matches!(name, "" | "." | ".." | "~"));
         plain.then(|| workspace.place(relative))
     }
 

@@ -106,6 +106,13 @@ impl Staged<'_> {
                 })?;
             }
         }
+        for (step, _) in self.steps.iter().rev() {
+            if let Some(Node::Folder { access }) = step.after
+                && access.mode & 0o700 != 0o700
+            {
+                at(step, &|_, _| set_access(&self.workspace.place(&step.path).open()?, access))?;
+            }
+        }
         let gone: HashSet<_> =
             self.steps.iter().filter(|(step, _)| is_folder(&step.before)).map(|(step, _)| &*step.path).collect();
         let parents = self.steps.iter().map(|(step, _)| step.path.rsplit_once('/').map_or("", |(parent, _)| parent));
