@@ -40,7 +40,7 @@ pub(crate) async fn serve(server: &'static Server) -> Result<()> {
             tokio::spawn(async {
                 // The tool list comes first, and needs none of this.
                 tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-                server.runtime.workers().spawn(server.registry.warm(server))
+                server.runtime.workers().spawn(server.registry.warm(server));
             });
             running.waiting().await?;
         }

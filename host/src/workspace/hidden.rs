@@ -32,6 +32,8 @@ pub(super) struct Inherited {
     files: Vec<Arc<Gitignore>>,
 }
 
+type Compiled = (Vec<u8>, Arc<Gitignore>);
+
 pub(super) struct Rules {
     root: PathBuf,
     /// The highest folder whose `.mittenignore` counts.
@@ -40,7 +42,7 @@ pub(super) struct Rules {
     hide: Vec<Gitignore>,
     show: Vec<Gitignore>,
     /// Each `.mittenignore` as last read, and compiled. Every call reads it again.
-    compiled: Mutex<HashMap<PathBuf, (Vec<u8>, Arc<Gitignore>)>>,
+    compiled: Mutex<HashMap<PathBuf, Compiled>>,
 }
 
 impl Rules {
