@@ -8,7 +8,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 const TARGET: &str = "wasm32-wasip2";
-const PLUGINS: [&str; 1] = ["fs"];
+const PLUGINS: [&str; 2] = ["fs", "shell"];
 
 fn main() {
     if let Err(problem) = build() {

@@ -131,6 +131,13 @@ pub(crate) fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
+/// Text as one word of a shell line.
+pub(crate) fn shell_word(text: &str) -> String {
+    let is_plain =
+        !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter));
+    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
 /// Text from outside, made safe for one line of a terminal or a log, and cut to `limit` characters.
 pub(crate) fn one_line(text: &str, limit: usize) -> String {
     let mut line = printable(&text.chars().take(limit).collect::<String>()).replace('\n', "\\n");

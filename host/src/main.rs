@@ -1,12 +1,17 @@
 //! mitten: an MCP server whose tools are sandboxed WASI components. `docs/architecture.md` is the map.
 
+mod admission;
 mod capability;
 mod cli;
+mod command;
 mod files;
+mod launcher;
 mod mcp;
+mod network;
 mod policy;
 mod registry;
 mod runtime;
+mod sandbox;
 mod server;
 mod settings;
 mod tools;

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use crate::command::Commands;
 use crate::registry::Registry;
 use crate::runtime::Runtime;
 use crate::settings::{Home, Settings};
@@ -17,6 +18,9 @@ pub(crate) struct Server {
     pub runtime: Runtime,
     pub registry: Registry,
     pub results: Results,
+    pub commands: Commands,
+    /// The limit on open files before it was raised. Commands get it back.
+    pub open_files: Option<u64>,
     /// What recovery did at the start. The first result says it.
     pub notices: Mutex<Vec<String>>,
 }
@@ -26,7 +30,18 @@ impl Server {
     pub(crate) fn new(home: Home, settings: Settings, workspaces: Vec<Workspace>) -> Result<&'static Self> {
         let (runtime, registry) = (Runtime::new(&home), Registry::new(&settings)?);
         let (results, notices) = Default::default();
-        Ok(Box::leak(Box::new(Self { home, settings, workspaces, runtime, registry, results, notices })))
+        let (commands, open_files) = (Commands::new(&home, &settings), raise_file_limit());
+        Ok(Box::leak(Box::new(Self {
+            home,
+            settings,
+            workspaces,
+            runtime,
+            registry,
+            results,
+            commands,
+            open_files,
+            notices,
+        })))
     }
 
     /// Opens the workspaces, and undoes what a crash left half done in them.
@@ -39,10 +54,25 @@ impl Server {
         Ok(server)
     }
 
-    /// Lets each change set that is under way finish, and no other begin.
+    /// Ends every command. Lets each change set that is under way finish, and no other begin.
     pub(crate) async fn stop(&'static self) {
+        self.commands.stop().await;
         for workspace in &self.workspaces {
             std::mem::forget(Turn::wait(workspace).await);
         }
     }
+}
+
+/// Each call may hold many handles, and one plugin's must not leave the others with none. Returns the old limit.
+fn raise_file_limit() -> Option<u64> {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    const WANTED: u64 = 10_240;
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    if current.is_some_and(|current| current < WANTED) {
+        let _ = setrlimit(
+            Resource::Nofile,
+            Rlimit { current: Some(maximum.map_or(WANTED, |most| most.min(WANTED))), maximum },
+        );
+    }
+    current
 }

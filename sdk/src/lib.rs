@@ -24,6 +24,7 @@ pub mod changes;
 pub mod host;
 mod output;
 mod param;
+pub mod process;
 pub mod tools;
 pub mod workspace;
 

@@ -13,7 +13,16 @@ pub(crate) use serde_json::{Value, json};
 
 /// Only a hang takes this long, even while components compile.
 const PATIENCE: Duration = Duration::from_secs(300);
-const SCRATCH: &str = env!("CARGO_TARGET_TMPDIR");
+
+/// The program under test. `tests/with-programs` gives an ordinary user a copy.
+pub(crate) fn program() -> PathBuf {
+    std::env::var_os("MITTEN_TEST_PROGRAM").map_or(env!("CARGO_BIN_EXE_mitten").into(), PathBuf::from)
+}
+
+/// A folder that lasts between runs.
+fn scratch(name: &str) -> PathBuf {
+    program().with_file_name("test-scratch").join(name)
+}
 
 pub(crate) struct World {
     _folder: tempfile::TempDir,
@@ -26,7 +35,11 @@ pub(crate) struct World {
 impl World {
     pub(crate) fn new() -> Self {
         // Compile the built-ins once, and not in each test that starts at the same time.
-        static WARM: LazyLock<bool> = LazyLock::new(|| World::cold().run(&["call", "list_files"]).code == 0);
+        static WARM: LazyLock<bool> = LazyLock::new(|| {
+            ["list_files", "process action=list"].iter().all(|call| {
+                World::cold().run(&[&["call"], &call.split(' ').collect::<Vec<_>>()[..]].concat()).code == 0
+            })
+        });
         assert!(*WARM);
         Self::cold()
     }
@@ -34,8 +47,7 @@ impl World {
     fn cold() -> Self {
         let folder = tempfile::tempdir().unwrap();
         let outside = folder.path().canonicalize().unwrap();
-        let (root, home, compiled) =
-            (outside.join("project"), outside.join("home"), Path::new(SCRATCH).join("compiled"));
+        let (root, home, compiled) = (outside.join("project"), outside.join("home"), scratch("compiled"));
         for path in [&root, &home.join("plugins"), &home.join("cache"), &compiled] {
             fs::create_dir_all(path).unwrap();
         }
@@ -105,7 +117,7 @@ impl World {
     }
 
     pub(crate) fn mitten(&self, arguments: &[&str]) -> Command {
-        let mut command = self.command(env!("CARGO_BIN_EXE_mitten"));
+        let mut command = self.command(program());
         command.args(arguments);
         command
     }
@@ -152,7 +164,7 @@ impl World {
 /// The bytes of a test plugin.
 pub(crate) fn component(name: &str) -> Vec<u8> {
     static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
-        let target = Path::new(SCRATCH).join("plugins");
+        let target = scratch("plugins");
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "-q", "--locked", "--profile=plugin", "--target=wasm32-wasip2", "--package=test-*"]);
         assert!(cargo.arg("--target-dir").arg(&target).current_dir(repository()).status().unwrap().success());
@@ -296,6 +308,39 @@ impl Client {
     #[track_caller]
     pub(crate) fn rewind(&mut self) -> String {
         self.ok("checkpoint", json!({ "action": "rewind" }))
+    }
+
+    /// The output of a command that must succeed, without the first line.
+    #[track_caller]
+    pub(crate) fn sh(&mut self, command: &str) -> String {
+        let mut result = self.ok("run", json!({ "command": command }));
+        let (id, mut output) = (word_after(&result, "id="), String::new());
+        loop {
+            let (first, rest) = result.split_once('\n').unwrap_or((&result, ""));
+            output += rest;
+            if first.starts_with("exit 0") {
+                return output;
+            }
+            result = self.ok("process", json!({ "action": "read", "id": id, "wait_s": 45 }));
+        }
+    }
+
+    /// The result of a command that must fail.
+    #[track_caller]
+    pub(crate) fn sh_fails(&mut self, command: &str) -> String {
+        self.call("run", json!({ "command": command })).expect_err(command)
+    }
+
+    /// Starts a command that goes on, and returns its id once it has printed `ready`.
+    #[track_caller]
+    pub(crate) fn job(&mut self, command: &str) -> String {
+        word_after(&self.ok("run", json!({ "command": command, "wait_for": "ready" })), "id=")
+    }
+
+    /// The server's peak memory, where the system says.
+    pub(crate) fn peak_mb(&self) -> Option<u64> {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.child.id())).ok()?;
+        Some(status.split_once("VmHWM:")?.1.split_whitespace().next()?.parse::<u64>().ok()? / 1024)
     }
 
     pub(crate) fn log(&self) -> String {

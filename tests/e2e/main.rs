@@ -2,11 +2,15 @@
 
 mod cli;
 mod clients;
+mod commands;
+mod confinement;
 mod crashes;
 mod editing;
 mod harness;
 mod hiding;
+mod network;
 mod plugins;
+mod projects;
 mod protocol;
 mod reading;
 mod rewinding;

@@ -65,11 +65,7 @@ fn a_huge_log_is_read_in_bounded_memory() {
     let text = client.ok("read_file", json!({ "path": "log", "start_line": 3_000_001 }));
     assert!(text.starts_with("log (3000001 lines") && text.ends_with("\n3000001\tthe end"), "{text}");
     assert_has(&client.ok("search", json!({ "pattern": "the end" })), "3000001:the end");
-    if let Ok(status) = std::fs::read_to_string(format!("/proc/{}/status", client.child.id())) {
-        let peak_kb: u64 =
-            word_after(&status.replace([' ', '\t'], ""), "VmHWM:").trim_end_matches("kB").parse().unwrap();
-        assert!(peak_kb < 150_000, "{peak_kb}");
-    }
+    assert!(client.peak_mb().is_none_or(|peak| peak < 150));
 }
 
 #[test]

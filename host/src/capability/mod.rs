@@ -4,6 +4,7 @@
 mod changes;
 mod checkpoints;
 mod host;
+mod process;
 mod tools;
 mod wasi_files;
 mod workspace;
@@ -13,6 +14,7 @@ use wasmtime::component::{HasSelf, Linker};
 
 pub(crate) use self::changes::Writing;
 pub(crate) use self::host::Reports;
+pub(crate) use self::process::Started;
 use crate::runtime::Guest;
 
 #[allow(unreachable_pub)]
@@ -24,6 +26,9 @@ pub(crate) mod bindings {
             "mitten:plugin/workspace.[method]file.sha256": async | trappable,
             "mitten:plugin/changes.commit": async | trappable,
             "mitten:plugin/changes.rewind": async | trappable,
+            "mitten:plugin/process.wait": async | trappable,
+            "mitten:plugin/process.write": async | trappable,
+            "mitten:plugin/process.stop": async | trappable,
             "mitten:plugin/tools": async | trappable,
             default: trappable,
         },

@@ -1,6 +1,9 @@
 //! The command line.
 
+mod allow;
 mod plugin;
+mod registries;
+mod sandbox;
 mod tools;
 
 use std::io::{self, IsTerminal, Write};
@@ -14,7 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::policy::Mode;
 use crate::server::Server;
 use crate::settings::{Home, Settings};
-use crate::{files, mcp, runtime};
+use crate::{files, launcher, mcp, runtime};
 
 /// An MCP server that gives a model hands on this machine, through sandboxed plugins.
 #[derive(Parser)]
@@ -48,36 +51,48 @@ enum Command {
     /// List plugins, and grant or revoke what they ask for.
     #[command(subcommand)]
     Plugin(plugin::Command),
+    /// Let commands reach a host, a local service or a file. With nothing named, offer your registries and what was lately refused.
+    Allow(allow::Allow),
+    /// Check the command sandbox, and offer the fix if this system denies it.
+    Sandbox,
     #[command(hide = true)]
     Compile,
+    #[command(hide = true)]
+    Launcher,
 }
 
 pub(crate) fn run() -> Result<ExitCode> {
     let Cli { command, serving } = Cli::parse();
-    if matches!(command, Some(Command::Compile)) {
-        return runtime::compile::run_compiler().map(|()| ExitCode::SUCCESS);
+    match command {
+        Some(Command::Compile) => return runtime::compile::run_compiler().map(|()| ExitCode::SUCCESS),
+        Some(Command::Launcher) => return launcher::run().map(|()| ExitCode::SUCCESS),
+        _ => {}
     }
     let home = Home::find()?;
     if command.is_none() && io::stdin().is_terminal() {
         return how_to_connect(&home, &serving).map(|()| ExitCode::SUCCESS);
     }
     start_log(&command);
-    raise_file_limit();
     let settings = serving.over(Settings::load(&home)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let code = runtime.block_on(async {
-        if let Some(Command::Plugin(command)) = command {
-            return command.run(Server::new(home, settings, Vec::new())?).await.map(|()| ExitCode::SUCCESS);
-        }
-        let server = Server::start(home, settings).await?;
+        let server = match command {
+            // These are about the user, and work from any folder.
+            Some(Command::Plugin(_) | Command::Allow(_) | Command::Sandbox) => Server::new(home, settings, Vec::new())?,
+            _ => Server::start(home, settings).await?,
+        };
         let work = async {
             match command {
                 Some(Command::Tools(list)) => list.run(server).await,
                 Some(Command::Call(call)) => call.run(server).await,
+                Some(Command::Plugin(command)) => command.run(server).await.map(|()| ExitCode::SUCCESS),
+                Some(Command::Allow(allow)) => allow.run(server).map(|()| ExitCode::SUCCESS),
+                Some(Command::Sandbox) => sandbox::run(server).map(|()| ExitCode::SUCCESS),
                 _ => mcp::stdio::serve(server).await.map(|()| ExitCode::SUCCESS),
             }
         };
-        let code = until_signalled(work).await;
+        // Ctrl-C at a question ends the program at once.
+        let code = if server.workspaces.is_empty() { work.await } else { until_signalled(work).await };
         server.stop().await;
         code
     });
@@ -122,17 +137,14 @@ fn start_log(command: &Option<Command>) {
     tracing_subscriber::registry().with(lines.log_internal_errors(false)).with(filter).init();
 }
 
-/// Each call may hold many handles, and one plugin's must not leave the others with none.
-fn raise_file_limit() {
-    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
-    const WANTED: u64 = 10_240;
-    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
-    if current.is_some_and(|current| current < WANTED) {
-        let _ = setrlimit(
-            Resource::Nofile,
-            Rlimit { current: Some(maximum.map_or(WANTED, |most| most.min(WANTED))), maximum },
-        );
+/// Asks at the terminal. With no terminal the answer is no.
+fn confirm(question: &str) -> Result<bool> {
+    if !io::stdin().is_terminal() {
+        return Ok(false);
     }
+    eprint!("{question} [y/N] ");
+    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
+    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
 }
 
 fn how_to_connect(home: &Home, serving: &Serving) -> Result<()> {

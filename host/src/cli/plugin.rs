@@ -1,12 +1,10 @@
 //! `mitten plugin`. Only the operator grants, and only from here: no tool can.
 
-use std::io::{self, IsTerminal};
-
 use anyhow::{Context, Result, ensure};
 use clap::Subcommand;
 use serde_json::json;
 
-use super::print;
+use super::{confirm, print};
 use crate::policy::Grants;
 use crate::registry::{Catalogue, Entry};
 use crate::server::Server;
@@ -85,12 +83,7 @@ fn grant(server: &Server, entry: &Entry, yes: bool) -> Result<()> {
     }
     let asks: String = manifest.asks().iter().map(|ask| format!("\n  - {}", ask.meaning)).collect();
     print(&format!("{} (sha256:{sha256:.16}) asks to:{asks}", manifest.name))?;
-    if !yes {
-        ensure!(io::stdin().is_terminal(), "nothing was granted: confirm at a terminal, or pass --yes");
-        eprint!("Grant this? [y/N] ");
-        let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-        ensure!(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()), "nothing was granted");
-    }
+    ensure!(yes || confirm("Grant this?")?, "nothing was granted: confirm at a terminal, or pass --yes");
     Grants::grant(&server.home, manifest, sha256)?;
     print("Granted. Running servers take it up by themselves.")
 }

@@ -55,7 +55,7 @@ impl Connection {
         let changes = match mode {
             Mode::Chat => return format!("This server is in chat mode, with no access to files. {more}"),
             Mode::Plan | Mode::Review => format!("This server is in {mode} mode, so nothing can be changed."),
-            Mode::Build => "Each change lands whole or not at all, and checkpoint can rewind it.".into(),
+            Mode::Build => "Each change lands whole or not at all, and checkpoint can rewind it; what a command changes, it cannot. Commands reach only the hosts that the user allows.".into(),
         };
         format!("Paths are relative to {}.{others} {changes} Files that hold secrets are hidden. {more}", roots[0])
     }

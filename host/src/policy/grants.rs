@@ -1,21 +1,16 @@
 //! What the operator has granted. A grant belongs to one component, not to its name.
 
 use std::collections::BTreeMap;
-use std::fs::File;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::Manifest;
-use crate::files;
+use super::{Manifest, stored};
 use crate::settings::Home;
-
-const VERSION: u32 = 1;
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Grants {
-    version: u32,
     #[serde(default)]
     plugins: BTreeMap<String, Grant>,
 }
@@ -32,13 +27,7 @@ impl Grants {
     }
 
     pub(crate) fn load(home: &Home) -> Result<Self> {
-        let read = || {
-            let Some(bytes) = files::read_optional(&Self::path(home))? else { return Ok(Self::default()) };
-            let grants: Self = serde_json::from_slice(&bytes)?;
-            ensure!(grants.version == VERSION, "a newer mitten wrote it: upgrade this one");
-            Ok(grants)
-        };
-        read().with_context(|| format!("{} cannot be read", Self::path(home).display()))
+        stored::load(&Self::path(home))
     }
 
     /// Whether the component with this digest may have all that its manifest asks.
@@ -58,12 +47,6 @@ impl Grants {
     }
 
     fn update<T>(home: &Home, change: impl FnOnce(&mut BTreeMap<String, Grant>) -> T) -> Result<T> {
-        files::make_private_folder(&home.state)?;
-        let lock = File::create(home.state.join("grants.lock"))?;
-        lock.lock()?;
-        let mut grants = Self { version: VERSION, ..Self::load(home)? };
-        let outcome = change(&mut grants.plugins);
-        files::replace(&Self::path(home), &serde_json::to_vec_pretty(&grants)?).context("the grants were not saved")?;
-        Ok(outcome)
+        stored::update(&Self::path(home), |grants: &mut Self| change(&mut grants.plugins))
     }
 }

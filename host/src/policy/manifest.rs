@@ -34,6 +34,7 @@ pub(crate) struct Manifest {
 pub(crate) struct Capabilities {
     workspace: Option<Workspace>,
     tools: Option<Tools>,
+    process: Option<Process>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -47,6 +48,14 @@ struct Workspace {
 #[serde(deny_unknown_fields)]
 struct Tools {
     names: Vec<String>,
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Process {
+    /// `*` is any.
+    programs: Vec<String>,
     why: String,
 }
 
@@ -92,6 +101,12 @@ impl Manifest {
         self.capabilities.tools.as_ref().is_some_and(|tools| tools.names.iter().any(|name| name == tool))
     }
 
+    /// With no program named: whether it asks to run any at all.
+    pub(crate) fn may_run(&self, program: Option<&str>) -> bool {
+        let mut named = self.capabilities.process.iter().flat_map(|process| &process.programs);
+        named.any(|name| name == "*" || program.is_none_or(|program| name == program))
+    }
+
     pub(crate) fn asks(&self) -> Vec<Ask> {
         let mut asks = Vec::new();
         let mut ask = |key: String, what: String, why: Option<&String>| {
@@ -105,6 +120,15 @@ impl Manifest {
         for Tools { names, why } in self.capabilities.tools.iter() {
             for name in names {
                 ask(format!("tool:{name}"), format!("Call the tool {name}, and so do all that it can"), Some(why));
+            }
+        }
+        for Process { programs, why } in self.capabilities.process.iter() {
+            for program in programs {
+                let which = if program == "*" { "any program" } else { program };
+                let what = format!(
+                    "Run {which} in the command sandbox, where it can change your workspaces and reach the hosts that you allow"
+                );
+                ask(format!("process:{program}"), what, Some(why));
             }
         }
         if let Some(seconds) = self.limits.time_s {
@@ -133,6 +157,7 @@ impl Manifest {
             "types" | "host" => return Ok(()),
             "workspace" | "checkpoints" => (self.workspace_access().is_some(), "workspace"),
             "changes" => (self.workspace_access() == Some(Access::Write), "workspace with access = \"write\""),
+            "process" => (self.may_run(None), "process"),
             "tools" => (self.capabilities.tools.is_some(), "tools"),
             _ => bail!("it imports {import}, which mitten does not provide"),
         };

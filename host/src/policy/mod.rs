@@ -1,14 +1,17 @@
 //! Who may do what. Authority is what the manifest asks, and the operator granted, and the
 //! caller's mode allows. Capabilities ask [`Authority`]; nothing trusts a tool's own claims.
 
+mod allowed;
 mod grants;
 mod manifest;
+mod stored;
 
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Deserialize;
 
+pub(crate) use self::allowed::{Allowed, Refused, Wish};
 pub(crate) use self::grants::Grants;
 pub(crate) use self::manifest::{Access, Manifest};
 
@@ -38,7 +41,7 @@ impl Mode {
     /// Whether a tool is of any use in this mode. This shapes the list only.
     pub(crate) fn suits(self, manifest: &Manifest, read_only: bool) -> bool {
         let needed = manifest.workspace_access().map(|access| if read_only { Access::Read } else { access });
-        needed <= self.workspace()
+        needed <= self.workspace() && (self == Self::Build || read_only || !manifest.may_run(None))
     }
 }
 
@@ -71,6 +74,19 @@ pub(crate) struct Authority {
 }
 
 impl Authority {
+    /// With no program named: whether it may run any at all.
+    pub(crate) fn process(&self, program: Option<&str>) -> Result<(), String> {
+        match self.mode {
+            Some(mode) if mode != Mode::Build => Err(format!(
+                "In {mode} mode tools cannot run commands. Only the user can change that, with `--mode build`."
+            )),
+            Some(_) if self.granted.may_run(program) => Ok(()),
+            _ => {
+                Err(format!("The plugin {} has no grant to run {}.", self.granted.name, program.unwrap_or("programs")))
+            }
+        }
+    }
+
     pub(crate) fn workspace(&self, needed: Access) -> Result<(), String> {
         let verb = if needed == Access::Read { "read" } else { "change" };
         match self.mode {

@@ -3,13 +3,14 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::component::ResourceTable;
 use wasmtime::{Engine, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 
 use super::Plugin;
 use super::limits::{MAX_HANDLES, MAX_TRANSFER, MemoryCap, Tail};
-use crate::capability::{Reports, Writing};
+use crate::capability::{Reports, Started, Writing};
 use crate::policy::{Access, Authority, Mode};
 use crate::tools::Call;
 use crate::workspace::{self, Code, Place, View};
@@ -31,6 +32,9 @@ pub(crate) struct Scope {
     pub settings: Arc<str>,
     pub reports: Reports,
     pub writing: Writing,
+    pub started: Started,
+    /// Its place among the plugin's running calls.
+    pub slot: Option<OwnedSemaphorePermit>,
     view: View,
 }
 
@@ -41,6 +45,8 @@ impl Scope {
             settings: plugin.settings.clone(),
             reports: Reports::default(),
             writing: Writing::default(),
+            started: Started::default(),
+            slot: None,
             view: View::new(&call.server.workspaces),
             call,
         }
@@ -57,6 +63,8 @@ impl Guest {
     /// Lets go of what belongs to the call that has ended, before the instance is kept.
     pub(super) fn end_call(&mut self) {
         self.scope.writing = Writing::default();
+        self.scope.started.let_live();
+        self.scope.slot = None;
         self.scope.call.progress = None;
         self.stderr.clear();
     }

@@ -51,7 +51,7 @@ pub(crate) struct Plugin {
     time: Duration,
     memory: usize,
     linked: OnceCell<bindings::PluginPre<Guest>>,
-    slots: Semaphore,
+    slots: Arc<Semaphore>,
     instances: Instances,
 }
 
@@ -66,7 +66,7 @@ impl Plugin {
             origin,
             settings: own.into(),
             linked: OnceCell::new(),
-            slots: Semaphore::new(CALLS_PER_PLUGIN),
+            slots: Arc::new(Semaphore::new(CALLS_PER_PLUGIN)),
             instances: Instances::default(),
         }))
     }
@@ -160,12 +160,12 @@ impl Runtime {
         &'static self,
         plugin: &Arc<Plugin>,
         kept: Option<Box<Instance>>,
-        scope: Scope,
+        mut scope: Scope,
         time: Duration,
         entry: impl AsyncFnOnce(&bindings::Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
     ) -> Result<(T, Box<Instance>)> {
         let linked = self.load(plugin).await?;
-        let _slot = plugin.slots.acquire().await?;
+        scope.slot = Some(plugin.slots.clone().acquire_owned().await?);
         let _ticking = self.machine()?.ticker.hold();
         let mut instance = match kept {
             Some(mut kept) => {

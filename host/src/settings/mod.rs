@@ -1,5 +1,6 @@
 //! The operator's settings: flags, then `MITTEN_*` variables, then `config.toml`.
 
+mod commands;
 mod home;
 pub(crate) mod strict;
 
@@ -9,12 +10,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use serde::Deserialize;
 
+pub(crate) use self::commands::{Commands, Confinement, Network};
 pub(crate) use self::home::Home;
 use crate::files;
 use crate::policy::Mode;
 
 /// The tables whose keys a variable can set: `MITTEN_LIMITS_TIME_S` sets `limits.time_s`.
-const TABLES: [&str; 1] = ["limits"];
+const TABLES: [&str; 3] = ["commands", "limits", "network"];
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -25,6 +27,8 @@ pub(crate) struct Settings {
     /// Tools to list that are otherwise reached only through `capability_call`.
     pub list_tools: Vec<String>,
     pub limits: Limits,
+    pub commands: Commands,
+    pub network: commands::Addresses,
     /// By the workspace's path.
     workspace: BTreeMap<PathBuf, PathRules>,
     /// Each plugin's own table, by its name.
@@ -50,8 +54,8 @@ pub(crate) struct PathRules {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (mode, workspaces, list_tools, limits, workspace, plugins) = Default::default();
-        Self { version: 1, mode, workspaces, list_tools, limits, workspace, plugins }
+        let (mode, workspaces, list_tools, limits, commands, network, workspace, plugins) = Default::default();
+        Self { version: 1, mode, workspaces, list_tools, limits, commands, network, workspace, plugins }
     }
 }
 
@@ -103,6 +107,7 @@ impl Settings {
         ] {
             ensure!(range.contains(&value), "limits.{key} must be from {} to {}", range.start(), range.end());
         }
+        self.commands.check(&self.network)?;
         // A relative path would mean a different folder for each client that starts the server.
         if let Some(path) =
             self.workspaces.iter().chain(self.workspace.keys()).find(|path| files::expand_home(path).is_relative())

@@ -58,7 +58,7 @@ pub(crate) fn host_tools() -> impl Iterator<Item = Arc<Tool>> {
             ),
             (
                 "status",
-                json!({ "description": "Show the mode, workspaces, plugins and limits.", "annotations": reads, "listed": false }),
+                json!({ "description": "Show the mode, workspaces, plugins, limits and load.", "annotations": reads, "listed": false }),
                 |call, _| status(call).boxed(),
             ),
         ];
@@ -178,6 +178,11 @@ async fn status(Call { server, caller, .. }: Call) -> Output {
     lines.extend(catalogue.plugins.iter().map(|entry| format!("plugin {}", entry.summary())));
     let Limits { time_s, memory_mb, output_kb, checkpoints_mb } = server.settings.limits;
     lines.push(format!("limits: {time_s} s and {memory_mb} MB a call, {output_kb} KB a result, {checkpoints_mb} MB of checkpoints a workspace"));
+    lines.push(format!(
+        "commands: {} sandbox; {}",
+        server.settings.commands.sandbox,
+        server.commands.admission.describe()
+    ));
     lines.extend(catalogue.notices());
     Output::text(lines.join("\n"))
 }

@@ -1,10 +1,11 @@
 //! The little that hiding and protecting need to know about git.
 
-use std::path::{Path, PathBuf};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Component, Path, PathBuf};
 use std::sync::OnceLock;
 
-use git2::{Config, ObjectType, RepositoryOpenFlags};
-use parking_lot::Mutex;
+use git2::{Config, RepositoryOpenFlags};
+use parking_lot::{Mutex, MutexGuard};
 
 use crate::files;
 
@@ -18,12 +19,12 @@ pub(crate) struct Repository {
 }
 
 impl Repository {
-    pub(super) fn above(folder: &Path) -> Option<Self> {
+    pub(crate) fn above(folder: &Path) -> Option<Self> {
         folder.ancestors().find_map(Self::at)
     }
 
     /// The repository whose working tree starts at `top`.
-    pub(super) fn at(top: &Path) -> Option<Self> {
+    pub(crate) fn at(top: &Path) -> Option<Self> {
         let redirect = |file: &Path, prefix: &str| {
             let text = files::text(&files::read_optional(file).ok()??);
             Some(files::real(&file.with_file_name(text.strip_prefix(prefix)?.trim())))
@@ -35,27 +36,60 @@ impl Repository {
         Some(Self { top: top.into(), git_folder, common_folder, opened: OnceLock::new() })
     }
 
+    fn opened(&self) -> Option<MutexGuard<'_, git2::Repository>> {
+        let open = || git2::Repository::open_ext(&self.git_folder, RepositoryOpenFlags::NO_SEARCH, [""; 0]);
+        self.opened.get_or_init(|| open().ok().map(Mutex::new)).as_ref().map(Mutex::lock)
+    }
+
+    fn at_head<T>(&self, path: &Path, look: impl FnOnce(git2::Object<'_>) -> Option<T>) -> Option<T> {
+        let repository = self.opened()?;
+        let entry = repository.head().ok()?.peel_to_tree().ok()?.get_path(path.strip_prefix(&self.top).ok()?).ok()?;
+        look(entry.to_object(&repository).ok()?)
+    }
+
     /// Whether `HEAD` has a file with these bytes at `path`, or with no bytes given, a folder.
     pub(super) fn has_committed(&self, path: &Path, bytes: Option<&[u8]>) -> bool {
-        let open = || git2::Repository::open_ext(&self.git_folder, RepositoryOpenFlags::NO_SEARCH, [""; 0]);
-        let check = || {
-            let repository = self.opened.get_or_init(|| open().ok().map(Mutex::new)).as_ref()?.lock();
-            let entry =
-                repository.head().ok()?.peel_to_tree().ok()?.get_path(path.strip_prefix(&self.top).ok()?).ok()?;
-            let Some(bytes) = bytes else { return Some(entry.kind() == Some(ObjectType::Tree)) };
-            Some(repository.find_blob(entry.id()).ok()?.content() == bytes)
+        self.at_head(path, |object| Some(object.as_blob().map(git2::Blob::content) == bytes)) == Some(true)
+    }
+
+    /// The files that `HEAD` has under a folder.
+    pub(crate) fn committed_below(&self, folder: &Path) -> Vec<PathBuf> {
+        let mut found = Vec::new();
+        let note = |above: &str, entry: &git2::TreeEntry<'_>| {
+            let name = Path::new(above).join(std::ffi::OsStr::from_bytes(entry.name_bytes()));
+            // A tree that a command wrote can hold any name.
+            let is_plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+            found.extend(is_plain.then(|| folder.join(name)));
+            git2::TreeWalkResult::Ok
         };
-        check() == Some(true)
+        self.at_head(folder, |object| object.as_tree()?.walk(git2::TreeWalkMode::PreOrder, note).ok());
+        found
+    }
+
+    pub(crate) fn config(&self) -> Option<Config> {
+        self.opened()?.config().ok()
+    }
+
+    /// The user's own ignore or attributes file. No repository, which a command may have written, has a say.
+    pub(crate) fn user_file(setting: &str, usual: &str) -> PathBuf {
+        GitSettings::of_user().value(setting).last().cloned().unwrap_or_else(|| xdg_folder().join(usual))
     }
 
     /// Strongest first.
-    pub(super) fn exclude_files(&self) -> Vec<PathBuf> {
+    pub(super) fn exclude_files(&self) -> [PathBuf; 2] {
         let configured = self.settings().value("core.excludesfile").last().map(|path| self.top.join(path));
-        vec![self.common_folder.join("info/exclude"), configured.unwrap_or_else(|| xdg_folder().join("ignore"))]
+        [self.common_folder.join("info/exclude"), configured.unwrap_or_else(|| xdg_folder().join("ignore"))]
+    }
+
+    pub(crate) fn hooks_folder(&self) -> PathBuf {
+        self.settings()
+            .value("core.hookspath")
+            .last()
+            .map_or_else(|| self.common_folder.join("hooks"), |path| self.top.join(path))
     }
 
     /// Everything that decides which programs git runs here, wherever it lies.
-    pub(super) fn controlling_paths(&self) -> Vec<PathBuf> {
+    pub(crate) fn controlling_paths(&self) -> Vec<PathBuf> {
         let settings = self.settings();
         let mut hooks: Vec<_> = settings.value("core.hookspath").map(|path| self.top.join(path)).collect();
         // Husky's hooks only pass control to the scripts one level up.
@@ -69,17 +103,15 @@ impl Repository {
         hooks.into_iter().chain(linked).chain(settings.files).collect()
     }
 
-    pub(super) fn folders(&self) -> [&Path; 2] {
+    pub(crate) fn folders(&self) -> [&Path; 2] {
         [&self.git_folder, &self.common_folder]
     }
 
     fn settings(&self) -> GitSettings {
-        let mut settings = GitSettings::default();
-        let user =
-            [PathBuf::from("/etc/gitconfig"), xdg_folder().join("config"), files::expand_home("~/.gitconfig".as_ref())];
-        let own = [self.common_folder.join("config"), self.git_folder.join("config.worktree")];
-        let chosen = std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from);
-        user.into_iter().chain(chosen).chain(own).for_each(|file| settings.read(file));
+        let mut settings = GitSettings::of_user();
+        [self.common_folder.join("config"), self.git_folder.join("config.worktree")]
+            .into_iter()
+            .for_each(|file| settings.read(file));
         settings
     }
 }
@@ -98,6 +130,17 @@ struct GitSettings {
 
 impl GitSettings {
     const MAX_FILES: usize = 100;
+
+    fn of_user() -> Self {
+        let usual =
+            [PathBuf::from("/etc/gitconfig"), xdg_folder().join("config"), files::expand_home("~/.gitconfig".as_ref())];
+        let mut settings = Self::default();
+        usual
+            .into_iter()
+            .chain(std::env::var_os("GIT_CONFIG_GLOBAL").map(PathBuf::from))
+            .for_each(|file| settings.read(file));
+        settings
+    }
 
     fn read(&mut self, file: PathBuf) {
         if self.files.contains(&file) || self.files.len() == Self::MAX_FILES {

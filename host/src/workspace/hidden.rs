@@ -32,6 +32,12 @@ pub(super) struct Inherited {
     files: Vec<Arc<Gitignore>>,
 }
 
+impl Inherited {
+    pub(super) fn rule_files(&self) -> usize {
+        self.files.len()
+    }
+}
+
 type Compiled = (Vec<u8>, Arc<Gitignore>);
 
 pub(super) struct Rules {
@@ -68,6 +74,20 @@ impl Rules {
         })
     }
 
+    /// Where a `.mittenignore` above the workspace would count.
+    pub(super) fn outer_files(&self) -> impl Iterator<Item = PathBuf> {
+        self.root
+            .ancestors()
+            .skip(1)
+            .take_while(|folder| folder.starts_with(&self.top))
+            .map(|folder| folder.join(IGNORE_FILE))
+    }
+
+    /// Whether anything but the default list could hide an entry.
+    pub(super) fn has_patterns(&self, inherited: &Inherited) -> bool {
+        !(inherited.files.is_empty() && self.hide.is_empty() && self.private.is_empty())
+    }
+
     pub(super) fn at_root(&self) -> Result<Inherited> {
         let mut folders: Vec<_> = self.root.ancestors().take_while(|folder| folder.starts_with(&self.top)).collect();
         let mut inherited = Inherited::default();
@@ -92,8 +112,7 @@ impl Rules {
     pub(super) fn judge(&self, inherited: &Inherited, path: &str, is_folder: bool) -> Secrecy {
         let name = path.rsplit('/').next().unwrap_or(path);
         let secrecy = inherited.secrecy.max(by_name(name));
-        if inherited.files.is_empty() && self.hide.is_empty() && self.private.is_empty() && secrecy == Secrecy::Visible
-        {
+        if !self.has_patterns(inherited) && secrecy == Secrecy::Visible {
             return secrecy;
         }
         let absolute = self.root.join(path);

@@ -10,7 +10,9 @@ mod git;
 mod hidden;
 mod place;
 mod protected;
+mod survey;
 mod view;
+mod watcher;
 
 use std::path::{Path, PathBuf};
 
@@ -18,7 +20,10 @@ use anyhow::{Context, ensure};
 use cap_std::fs::Dir;
 
 pub(crate) use self::error::{Code, Error, Result};
-pub(crate) use self::place::{Place, hash_file, read_at};
+pub(crate) use self::git::Repository;
+pub(crate) use self::place::{Place, hash_file, open_real_folder, read_at};
+pub(crate) use self::protected::protected_in;
+pub(crate) use self::survey::{Findings, Survey};
 pub(crate) use self::view::{Kind, View};
 use crate::files::{self, Stamp};
 use crate::settings::{Home, Settings};

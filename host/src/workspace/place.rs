@@ -3,7 +3,7 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{fmt, ptr};
 
 use cap_fs_ext::DirExt;
@@ -69,22 +69,33 @@ impl Place {
     }
 
     fn open_with(&self, flags: OFlags) -> io::Result<File> {
-        let (flags, root) = (flags | OFlags::RDONLY | OFlags::CLOEXEC, &self.workspace.dir);
-        let path = if self.path.is_empty() { "." } else { &self.path };
-        #[cfg(target_os = "linux")]
-        {
-            use rustix::fs::{ResolveFlags, openat2};
-            use rustix::io::Errno;
-            match openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS) {
-                // Old kernels and some containers lack the call.
-                Err(Errno::NOSYS | Errno::PERM) => {}
-                opened => return Ok(opened?.into()),
-            }
-        }
-        let (folders, name) = path.rsplit_once('/').unwrap_or((".", path));
-        let folder = folders.split('/').try_fold(root.try_clone()?, |folder, name| folder.open_dir_nofollow(name))?;
-        Ok(rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?.into())
+        open_below(&self.workspace.dir, self.path.as_ref(), flags)
     }
+}
+
+/// Opens a folder by its real, absolute path, and fails if a link has come into it.
+pub(crate) fn open_real_folder(path: &Path) -> io::Result<Dir> {
+    let root = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
+    open_below(&root, path.strip_prefix("/").unwrap_or(path), OFlags::DIRECTORY).map(Dir::from_std_file)
+}
+
+fn open_below(root: &Dir, path: &Path, flags: OFlags) -> io::Result<File> {
+    let (flags, path) =
+        (flags | OFlags::RDONLY | OFlags::CLOEXEC, if path.as_os_str().is_empty() { Path::new(".") } else { path });
+    #[cfg(target_os = "linux")]
+    {
+        use rustix::fs::{ResolveFlags, openat2};
+        use rustix::io::Errno;
+        match openat2(root, path, flags, Mode::empty(), ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS) {
+            // Old kernels and some containers lack the call.
+            Err(Errno::NOSYS | Errno::PERM) => {}
+            opened => return Ok(opened?.into()),
+        }
+    }
+    let mut names = path.iter();
+    let name = names.next_back().unwrap_or_default();
+    let folder = names.try_fold(root.try_clone()?, |folder, name| folder.open_dir_nofollow(name))?;
+    Ok(rustix::fs::openat(&folder, name, flags | OFlags::NOFOLLOW, Mode::empty())?.into())
 }
 
 impl fmt::Display for Place {

@@ -76,12 +76,7 @@ impl Guard {
     }
 
     fn survey(&mut self, folder: &Path) {
-        let mut found = Vec::new();
-        let mut tops: Vec<_> = NAMES.iter().map(|name| name.split('/').next().unwrap_or(name)).collect();
-        tops.dedup();
-        for top in tops.into_iter().filter(|top| folder.join(top).symlink_metadata().is_ok()) {
-            found.extend(NAMES.iter().filter(|name| Path::new(name).starts_with(top)).map(|name| folder.join(name)));
-        }
+        let mut found: Vec<_> = protected_in(folder).into_iter().map(|name| folder.join(name)).collect();
         if let Some(repository) = Repository::at(folder) {
             found.extend(repository.controlling_paths());
             found.extend(repository.folders().map(PathBuf::from));
@@ -91,6 +86,21 @@ impl Guard {
         // Both ends of a link count: what it leads to, and the way there.
         self.paths.extend(found.iter().flat_map(|path| [lower(path), lower(&files::real(path))]));
     }
+}
+
+fn top(name: &str) -> &str {
+    name.split('/').next().unwrap_or(name)
+}
+
+/// Whether an entry with this name is protected, or may hold something that is.
+pub(super) fn is_top_name(entry: &str) -> bool {
+    NAMES.iter().any(|name| top(name).eq_ignore_ascii_case(entry))
+}
+
+/// The protected names whose first part is in `folder`.
+pub(crate) fn protected_in(folder: &Path) -> Vec<&'static str> {
+    let groups = NAMES.chunk_by(|a, b| top(a) == top(b));
+    groups.filter(|group| folder.join(top(group[0])).symlink_metadata().is_ok()).flatten().copied().collect()
 }
 
 fn lower(path: &Path) -> PathBuf {

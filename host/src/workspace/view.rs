@@ -26,7 +26,7 @@ impl Kind {
         Self::from_tests(meta.is_file(), meta.is_dir(), meta.is_symlink())
     }
 
-    fn from_tests(file: bool, folder: bool, link: bool) -> Self {
+    pub(super) fn from_tests(file: bool, folder: bool, link: bool) -> Self {
         match (file, folder, link) {
             (true, ..) => Self::File,
             (_, true, _) => Self::Folder,
@@ -206,7 +206,7 @@ pub(super) fn all_entries(folder: &Place) -> Result<Vec<(String, Kind)>> {
     read().map_err(|error| folder.error(error))
 }
 
-fn is_shown(place: &Place, kind: Kind, secrecy: Secrecy) -> bool {
+pub(super) fn is_shown(place: &Place, kind: Kind, secrecy: Secrecy) -> bool {
     match (secrecy, kind) {
         (Secrecy::Visible, _) => true,
         (Secrecy::Suspect, Kind::Folder) => is_committed(place, None),

@@ -3,6 +3,7 @@
 use std::fs;
 
 use mitten_sdk::changes::{self, Change, Expect};
+use mitten_sdk::process::{Command, Process, Until};
 use mitten_sdk::{Output, Result, Value, json, param, plugin, workspace};
 
 #[param]
@@ -53,6 +54,20 @@ mod routes {
     #[tool(read_only)]
     fn hoard(path: String) -> Result<String> {
         Ok((0..100_000).map(|_| workspace::open(&path)).collect::<Result<Vec<_>, _>>()?.len().to_string())
+    }
+
+    /// Run a program with one argument.
+    #[tool(read_only)]
+    fn start(program: String) -> Result<String> {
+        let process = Command::new(&program, &["hello"]).start()?;
+        process.wait(Until { written_past: None, wants_input: false, timeout_ms: 20_000 })?;
+        Ok(String::from_utf8(process.read(0, 100)?.bytes)?)
+    }
+
+    /// Stop a process.
+    #[tool(read_only)]
+    fn stop(id: String) -> Result<String> {
+        Process(id).stop().map(|()| String::new())
     }
 
     /// Call another tool.

@@ -1,0 +1,90 @@
+//! Every process that a plugin has started: one-shot commands, jobs and terminals alike.
+
+mod process;
+mod spool;
+mod streams;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, ensure};
+use parking_lot::Mutex;
+
+pub(crate) use self::process::{Owner, Process, Spec};
+use crate::admission::Admission;
+use crate::policy::{Refused, Wish};
+use crate::sandbox::Sandbox;
+use crate::server::Server;
+use crate::settings::{Home, Settings};
+
+const MAX_ALIVE: usize = 128;
+const MAX_ENDED: usize = 100;
+/// For the output of all ended processes together.
+const MAX_ENDED_ON_DISK: u64 = 256 << 20;
+
+pub(crate) struct Commands {
+    pub admission: Admission,
+    pub sandbox: Sandbox,
+    /// Oldest first.
+    processes: Mutex<Vec<Arc<Process>>>,
+}
+
+impl Commands {
+    pub(crate) fn new(home: &Home, settings: &Settings) -> Self {
+        Self {
+            admission: Admission::new(home, &settings.commands),
+            sandbox: Sandbox::default(),
+            processes: Mutex::default(),
+        }
+    }
+
+    /// Starts a process, or queues it.
+    pub(crate) fn start(&self, server: &'static Server, owner: Owner, spec: Spec) -> Result<Arc<Process>> {
+        let mut processes = self.processes.lock();
+        let alive = processes.iter().filter(|process| !process.is_gone()).count();
+        ensure!(
+            alive < MAX_ALIVE,
+            "{MAX_ALIVE} processes are running or queued, so nothing was started. Stop some, then retry"
+        );
+        let entry = self.admission.enter(spec.command.heavy)?;
+        let (mut ended, mut on_disk) = (0, 0);
+        processes.reverse();
+        processes.retain(|process| {
+            if process.is_gone() {
+                (ended, on_disk) = (ended + 1, on_disk + process.on_disk());
+            }
+            !process.is_gone() || ended < MAX_ENDED && on_disk <= MAX_ENDED_ON_DISK
+        });
+        processes.reverse();
+        Ok(processes.push_mut(Process::start(server, owner, spec, entry)).clone())
+    }
+
+    /// Someone else's process looks the same as none.
+    pub(crate) fn find(&self, owner: &Owner, id: &str) -> Result<Arc<Process>> {
+        let found = self.processes.lock().iter().find(|process| process.id == id && process.owner == *owner).cloned();
+        found
+            .with_context(|| format!("You have no process {}. List the ones there are", crate::files::one_line(id, 40)))
+    }
+
+    pub(crate) fn all(&self, owner: &Owner) -> Vec<Arc<Process>> {
+        self.processes.lock().iter().filter(|process| process.owner == *owner).cloned().collect()
+    }
+
+    /// Commands share one network and one workspace, so what one did is told to all that are running.
+    pub(crate) fn note(&self, note: String) -> String {
+        self.processes.lock().iter().for_each(|process| process.note(&note));
+        note
+    }
+
+    /// Says what was refused, and the exact line that would allow it.
+    pub(crate) fn refuse(&self, server: &Server, what: &str, wish: &Wish) -> String {
+        Refused::note(&server.home, wish);
+        self.note(format!("{what}. If it is needed, ask the user to run: mitten allow {}", wish.arguments()))
+    }
+
+    /// Ends every process, and waits until they are gone.
+    pub(crate) async fn stop(&self) {
+        let processes = self.processes.lock().clone();
+        futures_util::future::join_all(processes.iter().map(|process| process.stop("the server ended"))).await;
+        self.sandbox.close();
+    }
+}

@@ -1,0 +1,93 @@
+//! Says which folders gained or lost an entry. The kernel queues each event before the change
+//! returns, so reading the queue misses nothing that has finished.
+
+use std::collections::HashMap;
+use std::path::{Path, PathBuf};
+
+/// A folder that changed, and the folder in it that came or went, if it was one.
+pub(super) type Change = (PathBuf, Option<PathBuf>);
+
+#[derive(Default)]
+pub(super) struct Watcher {
+    #[cfg(target_os = "linux")]
+    inotify: Option<(std::os::fd::OwnedFd, usize)>,
+    folders: HashMap<i32, PathBuf>,
+}
+
+#[cfg(target_os = "linux")]
+impl Watcher {
+    pub(super) fn new() -> Self {
+        use rustix::fs::inotify::{CreateFlags, init};
+        let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")
+            .ok()
+            .and_then(|text| text.trim().parse().ok());
+        // The user's editor and dev servers draw on the same limit.
+        let share = limit.unwrap_or(0usize) / 4;
+        Self {
+            inotify: init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(|inotify| (inotify, share)),
+            folders: HashMap::new(),
+        }
+    }
+
+    /// None if this folder's changes would not all be seen.
+    pub(super) fn watch(&mut self, folder: &Path) -> Option<i32> {
+        use rustix::fs::inotify::{WatchFlags as On, add_watch};
+        // ext, XFS, Btrfs, ZFS, F2FS, bcachefs, tmpfs and overlays. Others may be changed from another machine.
+        const LOCAL: [u32; 8] =
+            [0xEF53, 0x5846_5342, 0x9123_683E, 0x2FC1_2FC1, 0xF2F5_2010, 0xCA45_1A4E, 0x0102_1994, 0x794C_7630];
+        let (inotify, _) = self.inotify.as_ref().filter(|(_, share)| self.folders.len() < *share)?;
+        rustix::fs::statfs(folder).ok().filter(|system| LOCAL.contains(&(system.f_type as u32)))?;
+        let watch =
+            add_watch(inotify, folder, On::CREATE | On::DELETE | On::MOVE | On::ONLYDIR | On::DONT_FOLLOW).ok()?;
+        // A folder that is mounted twice has one watch.
+        (self.folders.entry(watch).or_insert_with(|| folder.into()) == folder).then_some(watch)
+    }
+
+    pub(super) fn forget(&mut self, watch: i32) {
+        if let (Some((inotify, _)), Some(_)) = (&self.inotify, self.folders.remove(&watch)) {
+            let _ = rustix::fs::inotify::remove_watch(inotify, watch);
+        }
+    }
+
+    /// None if some were lost.
+    pub(super) fn changes(&self) -> Option<Vec<Change>> {
+        use std::os::unix::ffi::OsStrExt;
+
+        use rustix::fs::inotify::{ReadFlags, Reader};
+        let (mut buffer, mut changes) = ([std::mem::MaybeUninit::uninit(); 16 << 10], Vec::new());
+        let Some((inotify, _)) = &self.inotify else { return Some(changes) };
+        let mut events = Reader::new(inotify, &mut buffer);
+        while let Ok(event) = events.next() {
+            if event.events().intersects(ReadFlags::QUEUE_OVERFLOW | ReadFlags::UNMOUNT) || changes.len() > 100_000 {
+                return None;
+            }
+            if let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) {
+                let inner = event
+                    .events()
+                    .contains(ReadFlags::ISDIR)
+                    .then(|| folder.join(std::ffi::OsStr::from_bytes(name.to_bytes())));
+                changes.push((folder.clone(), inner));
+            }
+        }
+        Some(changes)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+impl Watcher {
+    pub(super) fn new() -> Self {
+        Self::default()
+    }
+
+    pub(super) fn watch(&mut self, _: &Path) -> Option<i32> {
+        None
+    }
+
+    pub(super) fn forget(&mut self, watch: i32) {
+        self.folders.remove(&watch);
+    }
+
+    pub(super) fn changes(&self) -> Option<Vec<Change>> {
+        Some(Vec::new())
+    }
+}
