@@ -23,6 +23,8 @@ export const servers = {
     command: (workspace) => [join(target, "release/mitten"), "stdio", "--workspace", workspace],
     read: (path) => ["read_file", { path }],
     edit: (path, old_text, new_text) => ["edit_file", { path, old_text, new_text }],
+    run: (command) => ["run", { command }],
+    jobs: () => ["process", { action: "list" }],
   },
   official: {
     command: (workspace) => [process.execPath, npm("@modelcontextprotocol/server-filesystem"), workspace],
@@ -42,6 +44,7 @@ export const servers = {
       writeFileSync(join(folder, "chrome"), "");
     },
     edit: (file_path, old_string, new_string) => ["edit_block", { file_path, old_string, new_string }],
+    run: (command) => ["start_process", { command, timeout_ms: 10_000 }],
   },
 };
 
@@ -52,7 +55,8 @@ export async function start(name, workspace, home = (homes[name] ??= newFolder()
   const server = servers[name];
   server.prepare?.(home);
   const [command, ...args] = server.command(workspace);
-  const env = { PATH: process.env.PATH, HOME: home, ...server.env };
+  // Desktop Commander runs `python3 --version` on every call, which a version manager's shim would slow tenfold.
+  const env = { PATH: "/usr/bin:/bin", HOME: home, ...server.env };
   const transport = new StdioClientTransport({ command, args, env, cwd: workspace, stderr: "ignore" });
   const client = new Client({ name: "bench", version: "1" });
   const began = performance.now();

@@ -75,17 +75,22 @@ fn a_python_project_installs_and_tests() {
 #[ignore = "needs user namespaces, npm, and its registry"]
 fn a_node_project_installs_builds_and_tests() {
     let test = "test('adds', () => { expect(1 + 1).toBe(2) })";
-    let world = World::with(&[("package.json", "{}"), ("a.test.js", test), ("a.ts", "export const n: number = 1;")]);
+    let world = World::with(&[
+        ("package.json", "{}"),
+        ("tsconfig.json", r#"{ "compilerOptions": { "types": [] } }"#),
+        ("a.test.js", test),
+        ("a.ts", "export const n: number = 1;"),
+    ]);
     let mut client = serve(&world);
     client.sh("npm install -D vitest@3 jest@29 typescript@5");
     // Packages ship test keys and editor settings, which must not get in the way of removing them.
     ["server.key", ".vscode/tasks.json"].iter().for_each(|path| world.write(&format!("node_modules/jest/{path}"), ""));
-    client.sh("npm ci --prefer-offline && npx tsc --noEmit --types '' a.ts && npx vitest run --globals && npx jest");
+    client.sh("npm ci --prefer-offline && npx tsc --noEmit && npx vitest run --globals && npx jest");
     client.edit("a.test.js", "toBe(2)", "toBe(3)");
     client.edit("a.ts", "1", "'1'");
     assert_has(&leading_failures(&mut client, "npx vitest run --globals"), "expected 2 to be 3");
     assert_has(&leading_failures(&mut client, "npx jest"), "● adds");
-    assert_has(&leading_failures(&mut client, "seq 9; npx tsc --noEmit --types '' a.ts"), "error TS2322");
+    assert_has(&leading_failures(&mut client, "seq 9; npx tsc --noEmit"), "error TS2322");
 }
 
 #[test]

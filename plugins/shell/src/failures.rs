@@ -67,7 +67,7 @@ fn details(line: &str) -> Option<usize> {
     } else if line.starts_with(" FAIL ") {
         Some(2)
     } else {
-        (line.contains(" error TS") || is_go_error()).then_some(0)
+        (line.contains(" error TS") || line.starts_with("error TS") || is_go_error()).then_some(0)
     }
 }
 
