@@ -192,6 +192,9 @@ fn protected_paths_are_frozen_and_new_ones_set_aside() {
         );
     }
     assert!(world.path("src/main").exists());
+    client.sh("chmod 0 .git");
+    client.sh_fails("chmod 755 .git; echo >> .git/config");
+    world.chmod(".git", 0o755);
     client.job("touch opencode.json; echo ready; sleep 99");
     eventually(|| world.path("opencode.json.set-aside").exists());
 }

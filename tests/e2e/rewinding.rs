@@ -99,6 +99,8 @@ fn the_first_stored_formats_still_open() {
     fs::write(world.home.join("state/grants.json"), include_str!("formats/grants-1.json").replace("DIGEST", digest))
         .unwrap();
     assert_eq!(client.ok("words_count", json!({ "path": "f" })), "1");
+    fs::write(world.home.join("state/allowed.json"), include_str!("formats/allowed-1.json")).unwrap();
+    assert_eq!(world.run(&["allow", "--list"]).stdout, "'*.example.com'\nlocalhost:5432\n--file /srv/data\n");
 }
 
 /// A call that fails changes nothing, and rewinding the first of any series restores the start.

@@ -65,9 +65,13 @@ impl Lookout {
         if is_first {
             self.known = present.iter().cloned().collect();
         }
-        let (links, frozen) = present.into_iter().partition(|path| path.is_symlink());
+        let (links, mut frozen): (_, Vec<_>) = present.into_iter().partition(|path| path.is_symlink());
+        // A command could lock us out of a folder, for the next one to open it again. So the folder is covered whole.
+        frozen.extend(now.tops.iter().chain(&now.git_folders).filter_map(|folder| locked_above(&folder.join(".git"))));
+        let hidden: BTreeSet<_> =
+            now.findings.hidden.into_iter().map(|path| locked_above(&path).unwrap_or(path)).collect();
         Watch {
-            hidden: now.findings.hidden,
+            hidden: hidden.into_iter().collect(),
             frozen,
             links,
             writable: self.writable.clone(),
@@ -78,7 +82,7 @@ impl Lookout {
     /// Sets aside what has appeared, and says so.
     pub(super) fn check(&mut self) -> Vec<String> {
         let mut notes = Vec::new();
-        self.known.retain(|path| path.symlink_metadata().is_ok());
+        self.known.retain(|path| !path.symlink_metadata().is_err_and(|error| files::is_absent(&error)));
         // A new `.mittenignore` can conceal more.
         for _ in 0..4 {
             let (now, before) = (self.now(), notes.len());
@@ -141,6 +145,13 @@ impl Lookout {
     fn is_writable(&self, path: &Path) -> bool {
         self.writable.iter().any(|root| path.starts_with(root))
     }
+}
+
+/// The folder whose permissions keep us from `path`, if one does.
+fn locked_above(path: &Path) -> Option<PathBuf> {
+    let is_denied =
+        |path: &&Path| path.symlink_metadata().is_err_and(|error| error.kind() == std::io::ErrorKind::PermissionDenied);
+    path.ancestors().take_while(is_denied).last()?.parent().map(PathBuf::from)
 }
 
 /// A git folder, and those of its submodules and worktrees.
