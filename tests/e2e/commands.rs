@@ -62,6 +62,7 @@ fn a_command_gives_its_exit_code_and_output() {
     assert!(again.starts_with("exit 3 "));
     assert_eq!(client.sh("cat; printf '\\033[31mred\\033[0m 1%%\\r99%%\\n'"), "99%");
     assert_has(&client.sh("head -c 9000 /dev/urandom"), "9000 bytes of binary output");
+    assert_eq!(client.sh("printf 'a\\nx\\0\\1\\nb'"), "a\n[4 bytes of binary data]\nb");
     assert!(client.sh_fails("kill -SEGV $$").starts_with("exit 139"));
     assert_has(&client.ok("process", json!({ "action": "list" })), "kill -SEGV");
 }
@@ -74,11 +75,7 @@ fn bad_input_is_a_clear_error() {
     client.fails("run", json!({ "command": "true", "cwd": "gone" }), "gone does not exist");
     client.fails("run", json!({ "command": "true", "cwd": ".." }), "outside the workspace");
     client.fails("run", json!({ "command": "true", "env": { "A=B": "" } }), "name of a variable");
-    client.fails(
-        "run",
-        json!({ "command": "true", "env": { "PATH": "/none" }, "wait_s": 0 }),
-        "bash cannot be started",
-    );
+    client.fails("run", json!({ "command": "ls", "env": { "PATH": "/none" } }), "ls: command not found");
     client.fails("run", json!({ "command": format!(": {}", "x".repeat(3 << 20)) }), "too long");
     let id = client.job("echo ready; sleep 99");
     other.fails("process", json!({ "action": "stop", "id": id }), "no process");
@@ -147,6 +144,14 @@ fn a_job_is_written_to_waited_on_and_read_in_steps() {
         &client.ok("process", json!({ "action": "read", "id": word_after(&left, "id="), "wait_for": "late" })),
         "late",
     );
+}
+
+#[test]
+fn what_a_command_leaves_running_can_be_waited_for() {
+    let world = unconfined("");
+    let mut client = world.serve();
+    let id = word_after(&client.ok("run", json!({ "command": "(sleep 0.5; echo late) &" })), "id=");
+    assert!(client.ok("process", json!({ "action": "read", "id": id, "wait_s": 45 })).ends_with("s)\nlate"));
 }
 
 #[test]

@@ -155,6 +155,7 @@ fn git_works_in_a_worktree_and_a_subfolder() {
     let mut client = world.serve_with(&["--workspace", "sub"]);
     client.sh_fails("cat ../beside");
     assert_has(&client.sh_fails(&format!("echo x > f; {AS_TESTER} commit -qam all")), "would delete files outside");
+    assert_has(&client.sh_fails(&format!("{AS_TESTER} stash")), "a stash would delete");
     client.sh(&format!("git add .; {AS_TESTER} commit -qm sub"));
     assert_eq!(
         (world.git("show --name-only --format="), world.git("status --porcelain")),
@@ -197,6 +198,26 @@ fn protected_paths_are_frozen_and_new_ones_set_aside() {
     world.chmod(".git", 0o755);
     client.job("touch opencode.json; echo ready; sleep 99");
     eventually(|| world.path("opencode.json.set-aside").exists());
+    world.write("src/.mittenignore", "main");
+    client.sh_fails("rm src/.mittenignore");
+    client.fails("read_file", json!({ "path": "src/main" }), "is hidden");
+}
+
+#[test]
+#[ignore = "needs user namespaces"]
+fn a_file_that_the_user_replaces_is_covered_again_for_a_running_job() {
+    let world = World::with(&[(".env", "old"), ("own-ignore", "notes"), ("notes", "")]);
+    world.git("init -q");
+    world.git("config core.excludesFile own-ignore");
+    let mut client = world.serve();
+    assert_eq!(client.sh("git status --porcelain"), "?? own-ignore");
+    let covered = "until [ -e replaced ] && ! [ -w .git/config ] && ! [ -s .env ]; do sleep 0.05; done";
+    let id = client.job(&format!("echo ready; {covered}; echo covered"));
+    world.git("config user.name me");
+    world.write("../saved", SECRET);
+    fs::rename(world.outside.join("saved"), world.path(".env")).unwrap();
+    world.write("replaced", "");
+    assert_has(&client.ok("process", json!({ "action": "read", "id": id, "wait_s": 45 })), "\ncovered");
 }
 
 #[test]
@@ -221,6 +242,17 @@ fn a_fresh_repository_works_but_cannot_be_armed() {
             && !world.path("copy/.git/hooks/post-merge").exists()
     );
     client.sh("git -C copy pull -q && git worktree remove tree && rm -rf copy");
+    for folder in ["node_modules/x", ".aws/x", "closed/x"] {
+        let armed = format!(
+            "mkdir -p {folder}; touch node_modules/.package-lock.json; git init -q {folder}; git -C {folder} config core.fsmonitor x"
+        );
+        assert_has(&client.sh(&format!("{armed}; [ ! -d closed ] || chmod 100 closed")), "set aside");
+        assert!(!world.read(&format!("{folder}/.git/config")).contains("fsmonitor"));
+    }
+    world.chmod("closed", 0o700);
+    assert_eq!(client.close(), Some(0));
+    let mut client = world.serve();
+    client.sh("git remote add origin https://origin.test/a");
     world.git("config alias.mine status");
     client.sh_fails("git config user.name other");
     assert_has(&world.read(".git/config"), "mine");
@@ -241,6 +273,7 @@ fn toolchains_settings_and_caches_come_along_without_credentials() {
         ("../.cargo/credentials.toml", SECRET),
         ("../.cargo/registry/old", "theirs"),
         ("../shared/f", ""),
+        ("../venv/.env", "#s3cret"),
     ]);
     world.chmod("../venv/bin/ls", 0o755);
     world.settings("[commands]\nenv = ['MY_TOKEN']\nwrite = ['~/shared']");

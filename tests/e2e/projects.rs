@@ -10,13 +10,10 @@ fn as_user(world: &World, arguments: &[&str]) -> std::process::Command {
     command
 }
 
-fn allow_what_is_offered(world: &World) {
+/// A server whose user has accepted what `mitten allow` offers.
+fn serve(world: &World) -> Client {
     let allowed = Ran::of(&mut as_user(world, &["allow", "--yes"]));
     assert_eq!(allowed.code, 0, "{}", allowed.stderr);
-}
-
-fn serve(world: &World) -> Client {
-    allow_what_is_offered(world);
     Client::start(&mut as_user(world, &["stdio"])).initialized()
 }
 
@@ -37,13 +34,6 @@ fn a_rust_project_installs_builds_and_tests() {
         ("src/lib.rs", "#[test]\nfn numerals() { assert_eq!(roman::to(4).unwrap(), \"IV\") }"),
     ]);
     let mut client = serve(&world);
-    // Until cargo has been used, its index and then its download host are known only from refusals.
-    for _ in 0..2 {
-        if let Err(refusal) = client.call("run", json!({ "command": "CARGO_NET_RETRY=0 cargo fetch" })) {
-            assert_has(&refusal, "mitten allow ");
-            allow_what_is_offered(&world);
-        }
-    }
     assert_has(&client.sh("cargo test"), "1 passed");
     client.edit("src/lib.rs", "IV", "VI");
     assert_has(&leading_failures(&mut client, "cargo test --offline"), "src/lib.rs:2");

@@ -77,10 +77,12 @@ impl Allow {
     fn file_wish(&self, server: &Server, path: &std::path::Path) -> Result<Wish> {
         let path = std::path::absolute(files::expand_home(path))?;
         let real = files::real(&path);
-        if !self.remove {
-            real.metadata().with_context(|| path.display().to_string())?;
-            sandbox::may_be_allowed(server, &real)?;
+        if self.remove {
+            // It may have become a link since.
+            return Ok(Wish::File(if Allowed::load(&server.home)?.files.contains(&path) { path } else { real }));
         }
+        real.metadata().with_context(|| path.display().to_string())?;
+        sandbox::may_be_allowed(server, &real)?;
         Ok(Wish::File(real))
     }
 

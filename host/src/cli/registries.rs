@@ -56,8 +56,18 @@ fn ask(question: &[&str]) -> String {
 }
 
 /// Cargo cannot be asked, but keeps a folder named HOST-HASH for each index, which says where the crates are.
+/// If it has never been used, it is made to look a crate up, in a scratch home.
 fn cargo() -> String {
     let home = std::env::var_os("CARGO_HOME").map_or_else(|| files::expand_home("~/.cargo".as_ref()), Into::into);
+    let known = indexes(&home);
+    let (true, Ok(scratch)) = (known.is_empty(), tempfile::tempdir()) else { return known };
+    let _ = fs::copy(home.join("config.toml"), scratch.path().join("config.toml"));
+    let mut cargo = Command::new("cargo");
+    cargo.args(["info", "cfg-if"]).current_dir("/").env("CARGO_HOME", scratch.path()).env("CARGO_NET_RETRY", "0");
+    cargo.output().map(|_| indexes(scratch.path())).unwrap_or_default()
+}
+
+fn indexes(home: &std::path::Path) -> String {
     let describe = |index: fs::DirEntry| {
         let config: serde_json::Value =
             serde_json::from_slice(&fs::read(index.path().join("config.json")).ok()?).ok()?;

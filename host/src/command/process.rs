@@ -175,7 +175,7 @@ impl Process {
         let (events, mut orders) = control.split();
         let (mut events, mut buffer, mut slots) = (BufReader::new(events).lines(), vec![0; 64 << 10], Some(slots));
         let mut deadline = std::pin::pin!(tokio::time::sleep(timeout.unwrap_or(Duration::MAX)));
-        let (mut is_open, mut is_stopping) = (true, false);
+        let (mut is_open, mut is_stopping, mut last) = (true, false, None);
         loop {
             tokio::select! {
                 count = output.read(&mut buffer), if is_open => {
@@ -184,11 +184,13 @@ impl Process {
                     tokio::task::consume_budget().await;
                 }
                 line = events.next_line() => match line.ok().flatten().map(|line| serde_json::from_str(&line)).transpose()? {
-                    None => return Ok(None),
+                    None => return Ok(last),
                     Some(Event::Started) => self.state.send_modify(|state| state.is_starting = false),
                     Some(Event::Failed(cause)) => bail!(cause),
                     Some(Event::OverLimit(cause)) => self.begin_stop(&cause),
                     Some(Event::Ended { status, leftovers: false }) => return Ok(Some(status)),
+                    // The rest are about to go too.
+                    Some(Event::Ended { status, .. }) if self.stopping.is_cancelled() => last = Some(status),
                     Some(Event::Ended { status, leftovers: true }) => {
                         self.drain(output);
                         server.commands.sandbox.inspect(server).await;
@@ -234,12 +236,12 @@ impl Process {
         tokio::time::timeout(STOP_TIME, self.state.subscribe().wait_for(|state| state.is_gone)).await.is_ok()
     }
 
-    pub(crate) async fn wait(&self, Until { written_past, wants_input, timeout_ms }: Until) {
+    pub(crate) async fn wait(&self, Until { written_past, wants_input, with_leftovers, timeout_ms }: Until) {
         let (mut changes, began) = (self.state.subscribe(), Instant::now());
         // Even a call that does not wait should hear if the command could not start.
         let _ = tokio::time::timeout(STOP_TIME, changes.wait_for(|state| !state.is_starting)).await.is_ok();
         let is_due = |state: &State| {
-            let has_ended = state.took.is_some() && written_past.is_none();
+            let has_ended = state.took.is_some() && !with_leftovers;
             state.is_gone
                 || has_ended
                 || wants_input && state.wants_input

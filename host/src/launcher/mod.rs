@@ -4,6 +4,8 @@
 //! than starting a program. It decides nothing: the server sends it each mount and variable.
 //! Everything here ends when its socket to the server closes, so no process outlives the server.
 
+#![cfg_attr(not(target_os = "linux"), allow(dead_code, unused))]
+
 #[cfg(target_os = "linux")]
 mod landlock;
 #[cfg(target_os = "linux")]
@@ -83,6 +85,14 @@ fn confine(setup: &Setup, launch: &mut Launch) -> Result<()> {
         Confinement::Namespaces => namespaces::enter(setup, launch),
         Confinement::Seatbelt => seatbelt::wrap(setup, launch),
         _ => Ok(()),
+    }
+}
+
+/// Runs in a command's supervisor, at each look.
+fn renew(launch: &Launch) {
+    #[cfg(target_os = "linux")]
+    if rustix::process::getpid().is_init() {
+        namespaces::renew(launch);
     }
 }
 

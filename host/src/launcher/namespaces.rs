@@ -8,6 +8,7 @@ use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags, statx};
 use rustix::mount::{MountFlags, MountPropagationFlags, mount_change};
 use rustix::process::{DumpableBehavior, Resource, Rlimit, getrlimit, setrlimit};
 use rustix::thread::{CapabilitySet, UnshareFlags};
@@ -94,4 +95,20 @@ pub(super) fn enter(setup: &Setup, launch: &Launch) -> Result<()> {
     rustix::process::chroot(&setup.root)?;
     std::env::set_current_dir("/")?;
     Ok(rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)?)
+}
+
+/// When the user saves a file by replacing it, as editors and git do, its mount is lost. This covers the new one.
+pub(super) fn renew(launch: &Launch) {
+    let Ok(root) = Root::open(Path::new("/")) else { return };
+    for mount in launch.mounts.iter().filter(|mount| matches!(mount.what, What::Frozen | What::Mask(_))) {
+        let found = statx(CWD, mount.at(), AtFlags::SYMLINK_NOFOLLOW, StatxFlags::TYPE);
+        if found.is_ok_and(|found| !found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT)) {
+            // The stand-ins are out of reach from here.
+            let is_file_mask = mount.what != What::Frozen && !mount.at().is_dir();
+            let _ = root.place(&Mount::new(
+                mount.at(),
+                if is_file_mask { What::Mask("/dev/null".into()) } else { What::Frozen },
+            ));
+        }
+    }
 }

@@ -50,12 +50,20 @@ impl Process {
         format!("/proc/{}/{name}", self.pid.as_raw_pid())
     }
 
-    /// Memory in real use that no file backs. Node, Go and the JVM reserve far more than they use.
-    pub(super) fn memory(&self) -> u64 {
-        let statm = fs::read_to_string(self.file("statm")).unwrap_or_default();
-        let pages: Vec<u64> = statm.split_whitespace().filter_map(|field| field.parse().ok()).collect();
-        pages.get(1..3).map_or(0, |pages| pages[0].saturating_sub(pages[1])) * rustix::param::page_size() as u64
+    /// The sum of some lines of one of its files, in bytes.
+    fn kilobytes(&self, file: &str, labels: [&str; 2]) -> u64 {
+        let text = fs::read_to_string(self.file(file)).unwrap_or_default();
+        let value = |label: &str| text.split_once(label)?.1.split_whitespace().next()?.parse::<u64>().ok();
+        labels.into_iter().filter_map(value).sum::<u64>() << 10
     }
+}
+
+/// Only memory in real use that no file backs counts: Node, Go and the JVM reserve far more. The
+/// quick figure counts a shared page once for each process, so the slow one has the last word.
+pub(super) fn use_more_than(all: &[Process], limit: u64) -> bool {
+    let total = |file, labels| all.iter().map(|process| process.kilobytes(file, labels)).sum::<u64>();
+    total("status", ["\nRssAnon:", "\nRssShmem:"]) > limit
+        && total("smaps_rollup", ["\nPss_Anon:", "\nPss_Shmem:"]) > limit
 }
 
 /// A command's stdin.

@@ -59,7 +59,14 @@ pub(super) fn run(setup: &Setup, server: UnixStream, input: OwnedFd, output: Own
 fn spawn(setup: &Setup, launch: &Launch, input: OwnedFd, output: OwnedFd) -> Result<Pid> {
     std::env::set_current_dir(&launch.folder)
         .with_context(|| format!("The folder {} cannot be entered", launch.folder.display()))?;
-    let mut command = Command::new(&launch.program);
+    let mut places = std::env::split_paths(&launch.search_path).map(|folder| folder.join(&launch.program));
+    let found = if launch.program.contains('/') {
+        Some(launch.program.clone().into())
+    } else {
+        places.find(|path| path.is_absolute() && path.is_file())
+    };
+    let mut command = Command::new(found.with_context(|| format!("{} is not on the PATH", launch.program))?);
+    std::os::unix::process::CommandExt::arg0(&mut command, &launch.program);
     command.args(&launch.arguments).env_clear().envs(launch.variables.iter().cloned());
     command.stdin(input).stderr(output.try_clone()?).stdout(output);
     let (has_terminal, mut last_step) = (launch.terminal.is_some(), super::last_step(setup, launch)?);
@@ -143,12 +150,12 @@ impl Supervisor {
     }
 
     fn look(&mut self) {
+        super::renew(&self.launch);
         let all = processes::descendants();
-        let memory: u64 = all.iter().map(Process::memory).sum();
         let over = if all.len() > self.launch.max_processes {
             Some(format!("it passed the limit of {} processes", self.launch.max_processes))
         } else {
-            (memory > self.launch.max_memory)
+            processes::use_more_than(&all, self.launch.max_memory)
                 .then(|| format!("it passed the memory limit of {} MB", self.launch.max_memory >> 20))
         };
         if let Some(over) = over.filter(|_| self.kill_at.is_none()) {

@@ -85,6 +85,8 @@ pub(crate) enum Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Launch {
     pub program: String,
+    /// Where the program is looked for. The caller's own variables have no say.
+    pub search_path: String,
     pub arguments: Vec<String>,
     pub folder: PathBuf,
     pub variables: Vec<(String, String)>,

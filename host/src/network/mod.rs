@@ -114,7 +114,7 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
 /// Tells the running commands why a connection failed, and returns the same words.
 fn report(server: &'static Server, failure: &Failure) -> String {
     match failure {
-        Failure::Unreachable(..) => format!("{failure}."),
+        Failure::Unreachable(..) => server.commands.note(format!("{failure}.")),
         _ if server.settings.commands.network == Network::Off => {
             server.commands.note(format!("{failure}: the user has switched the network off for commands."))
         }

@@ -123,26 +123,38 @@ fn is_kept(name: &str, is_confined: bool) -> bool {
 
 /// Whether a setting with this name may hold a credential, or names a proxy that commands cannot reach.
 pub(super) fn is_sensitive(name: &str) -> bool {
-    let name = name
-        .to_ascii_lowercase()
-        .replace("author", "")
-        .replace("signingkey", "")
-        .replace("goproxy", "")
-        .replace("gonoproxy", "");
-    ["token", "secret", "pass", "auth", "ization", "credential", "key", "cookie", "header", "login", "proxy"]
-        .iter()
-        .any(|word| name.replace("organization", "").contains(word))
+    const WORDS: [&str; 10] =
+        ["accesskey", "apikey", "askpass", "auth", "key", "keyfile", "login", "pass", "privatekey", "sslkey"];
+    const PARTS: [&str; 9] =
+        ["authoriz", "cookie", "credential", "header", "passphrase", "passw", "proxy", "secret", "token"];
+    let mut spaced = String::new();
+    for (letter, before) in name.chars().zip(std::iter::once(' ').chain(name.chars())) {
+        spaced.extend((letter.is_ascii_uppercase() && before.is_ascii_lowercase()).then_some(' '));
+        spaced.push(letter.to_ascii_lowercase());
+    }
+    let mut words = spaced
+        .split(|letter: char| !letter.is_ascii_alphanumeric())
+        .filter(|word| !["goproxy", "gonoproxy"].contains(word));
+    words.any(|word| WORDS.contains(&word) || PARTS.iter().any(|part| word.contains(part)))
 }
 
-/// Takes `user:password@` out of each URL.
-pub(super) fn without_credentials(text: &str) -> String {
+/// Takes `user:password@`, and conda's `/t/TOKEN`, out of each URL.
+pub(crate) fn without_credentials(text: &str) -> String {
     let mut parts = text.split("://");
     let first = parts.next().unwrap_or_default().to_owned();
     parts.fold(first, |clean, part| {
-        let authority = &part[..part.find(['/', ' ', '\t', '"', '\'']).unwrap_or(part.len())];
+        let url = &part[..part.find([' ', '\t', '"', '\'']).unwrap_or(part.len())];
+        let authority = url.split('/').next().unwrap_or(url);
+        // What is not a port after a colon is a password, which may hold a slash.
+        let has_password = authority.split_once(':').is_some_and(|(_, after)| after.parse::<u16>().is_err())
+            && !authority.contains(['[', '@']);
+        let login = if has_password { url } else { authority }.rfind('@');
         // For SSH, `git@` is part of the address.
-        let user = authority.rfind('@').filter(|&at| !(clean.ends_with("ssh") && !authority[..at].contains(':')));
-        clean + "://" + &part[user.map_or(0, |at| at + 1)..]
+        let rest =
+            &part[login.filter(|&at| !clean.ends_with("ssh") || url[..at].contains(':')).map_or(0, |at| at + 1)..];
+        let token =
+            rest.split_once('/').and_then(|(host, path)| Some((host, path.strip_prefix("t/")?.split_once('/')?.1)));
+        clean + "://" + &token.map_or(rest.into(), |(host, path)| format!("{host}/{path}"))
     })
 }
 
@@ -213,6 +225,11 @@ mod tests {
             assert!(!is_kept(name, true), "{name}");
         }
         assert!(is_sensitive("Authorization") && !is_sensitive("init-author-name"));
+        assert!(is_sensitive("npmAuthIdent") && !["monkey", "keygen", "signingkey"].into_iter().any(is_sensitive));
+        assert_eq!(
+            without_credentials("https://u:p/w@a.test/x https://b.test/t/abc/own"),
+            "https://a.test/x https://b.test/own"
+        );
         let urls = "https://me:p@ss@a.test/x@1 ssh://git@b.test ssh://me:pw@c.test,http://token@d.test";
         assert_eq!(
             without_credentials("https://me:p@ss@a.test/x@1 ssh://git@b.test"),

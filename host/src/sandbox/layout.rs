@@ -15,6 +15,7 @@ use crate::files;
 use crate::launcher::wire::{Mount, What};
 use crate::server::Server;
 use crate::settings::Confinement;
+use crate::workspace::is_on_default_list;
 
 const SYSTEM: &[&str] = if cfg!(target_os = "macos") {
     &[
@@ -95,6 +96,8 @@ impl Layout {
                 || path == Path::new("/tmp")
         };
         let named = user_settings::copy(server, &home, &private_home).context("Copying the user's settings")?;
+        let certificates: Vec<_> =
+            named.iter().cloned().chain(environment::paths_named(&variables)).map(|it| files::real(&it)).collect();
         let readable = SYSTEM.iter().map(PathBuf::from).chain(named).chain(environment::paths_named(&variables));
         let on_path =
             toolchains::on_path(std::env::split_paths(&std::env::var_os("PATH").unwrap_or_default()), is_personal);
@@ -133,7 +136,7 @@ impl Layout {
         let writable = tree.add_workspaces(server)?;
         let mut mounts = tree.into_mounts(&writable);
         if confinement != Confinement::Landlock {
-            mounts.extend(secrets_in(server, &mounts, slot)?);
+            mounts.extend(secrets_in(server, &mounts, &certificates, slot)?);
         }
         Ok(Self { mounts, writable, variables })
     }
@@ -213,7 +216,7 @@ impl Tree {
 
 /// Masks for what a read-only tree would otherwise show: mitten's own folders, and the files in
 /// `/etc` that not everyone may read, which a command run as root could.
-fn secrets_in(server: &Server, mounts: &[Mount], slot: &Slot) -> Result<Vec<Mount>> {
+fn secrets_in(server: &Server, mounts: &[Mount], certificates: &[PathBuf], slot: &Slot) -> Result<Vec<Mount>> {
     let is_shown = |path: &PathBuf| {
         mounts.iter().rev().find(|it| path.starts_with(it.at())).is_some_and(|it| it.what == What::ReadOnly)
     };
@@ -225,6 +228,19 @@ fn secrets_in(server: &Server, mounts: &[Mount], slot: &Slot) -> Result<Vec<Moun
             if meta.mode() & 0o004 == 0 { secrets.push(path) } else { folders.extend(meta.is_dir().then_some(path)) }
         }
     }
+    // A folder of the user's own scripts may have a `.env` beside them.
+    let own = mounts
+        .iter()
+        .filter(|mount| mount.what == What::ReadOnly && !SYSTEM.iter().any(|system| mount.at().starts_with(system)));
+    let entries = own.filter_map(|mount| mount.at().read_dir().ok()).flatten().flatten();
+    secrets.extend(
+        entries
+            .filter(|entry| {
+                is_on_default_list(&entry.file_name().to_string_lossy())
+                    && !certificates.iter().any(|it| entry.path().starts_with(it))
+            })
+            .map(|entry| entry.path()),
+    );
     let (empty_folder, empty_file) = (slot.folder("masks/folder")?, slot.folder("masks")?.join("file"));
     fs::write(&empty_file, "")?;
     let mask = |path: PathBuf| {

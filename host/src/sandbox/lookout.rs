@@ -23,6 +23,9 @@ pub(super) struct Lookout {
     /// Made by a command and found harmless, such as the settings of a fresh clone. Commands may
     /// go on changing them, and delete them, for as long as they stay harmless.
     adopted: HashSet<PathBuf>,
+    memory: PathBuf,
+    /// The folders that could not be listed before the running commands began.
+    unlisted: Vec<PathBuf>,
 }
 
 /// What a command that starts now must be kept from.
@@ -46,9 +49,21 @@ struct Now {
 }
 
 impl Lookout {
-    pub(super) fn new(workspaces: &'static [Workspace], writable: Vec<PathBuf>) -> Self {
-        let (known, configured, adopted) = Default::default();
-        Self { workspaces, surveys: workspaces.iter().map(Survey::new).collect(), writable, known, configured, adopted }
+    /// `memory`: the file in which what was adopted outlasts the server.
+    pub(super) fn new(workspaces: &'static [Workspace], writable: Vec<PathBuf>, memory: PathBuf) -> Self {
+        let (known, configured, unlisted) = Default::default();
+        let adopted =
+            std::fs::read(&memory).ok().and_then(|json| serde_json::from_slice(&json).ok()).unwrap_or_default();
+        Self {
+            workspaces,
+            surveys: workspaces.iter().map(Survey::new).collect(),
+            writable,
+            known,
+            configured,
+            unlisted,
+            adopted,
+            memory,
+        }
     }
 
     /// `is_first`: no command is running, so all that is there is the user's.
@@ -56,6 +71,7 @@ impl Lookout {
         let now = self.now();
         if is_first {
             self.adopted.retain(|path| matches!(set_aside::judge(path, &now.git_folders), Verdict::Harmless));
+            self.unlisted.clone_from(&now.findings.unlisted);
             self.configured =
                 now.tops.iter().filter_map(|top| Repository::at(top)).flat_map(|it| it.controlling_paths()).collect();
         }
@@ -81,21 +97,30 @@ impl Lookout {
 
     /// Sets aside what has appeared, and says so.
     pub(super) fn check(&mut self) -> Vec<String> {
-        let mut notes = Vec::new();
+        let (mut notes, adopted) = (Vec::new(), self.adopted.len());
         self.known.retain(|path| !path.symlink_metadata().is_err_and(|error| files::is_absent(&error)));
-        // A new `.mittenignore` can conceal more.
+        // A folder that is opened again can hold more.
         for _ in 0..4 {
-            let (now, before) = (self.now(), notes.len());
+            let now = self.now();
             // Of a new link only the link goes, and never what it leads to.
             let new: BTreeSet<_> =
                 self.ways(&now).filter_map(|way| way.into_iter().find(|path| !self.known.contains(path))).collect();
             for path in new {
-                notes.extend(set_aside::carry_out(&path, set_aside::judge(&path, &now.git_folders)));
-                self.adopted.insert(path);
+                // It can only hide more, and may be the user's: to set it aside would show their secrets.
+                if path.ends_with(".mittenignore") {
+                    self.known.insert(path);
+                } else {
+                    notes.extend(set_aside::carry_out(&path, set_aside::judge(&path, &now.git_folders)));
+                    self.adopted.insert(path);
+                }
             }
-            if notes.len() == before {
+            let newly_closed = now.findings.unlisted.iter().filter(|folder| !self.unlisted.contains(folder));
+            if newly_closed.filter(|folder| set_aside::reopen(folder)).count() == 0 {
                 break;
             }
+        }
+        if self.adopted.len() > adopted {
+            let _ = serde_json::to_vec(&self.adopted).map(|json| std::fs::write(&self.memory, json));
         }
         notes.dedup();
         notes

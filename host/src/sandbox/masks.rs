@@ -16,18 +16,35 @@ use crate::files::{self, shell_word};
 use crate::launcher::wire::{Launch, Mount, What};
 use crate::policy::Wish;
 use crate::server::Server;
-use crate::workspace::Repository;
+use crate::workspace::{Repository, View, read_at};
 
 /// Where commands find the settings that keep git right.
 const GIT_SETTINGS: &str = "/run/mitten";
 const STAND_IN: &str = "# Hidden by mitten.\n";
 /// With the workspace a subfolder, git takes the rest of its tree for deleted.
-const SUBFOLDER_HOOK: &str = r#"git diff --cached --quiet --diff-filter=D -- :/ ":(top,exclude,literal)$inside" || {
+const SUBFOLDER_HOOKS: [(&str, &str); 2] = [
+    (
+        "pre-commit",
+        r#"git diff --cached --quiet --diff-filter=D -- :/ ":(top,exclude,literal)$inside" || {
   echo "mitten: this commit would delete files outside the workspace, which commands cannot see." >&2
   echo "Unstage them with 'git reset -q :/', then stage with 'git add .' and commit without -a." >&2
   exit 1
 }
-"#;
+"#,
+    ),
+    (
+        "reference-transaction",
+        r#"updates=$(cat)
+case "$1 $updates" in prepared*" refs/stash"*)
+  echo "mitten: a stash would delete files outside the workspace, which commands cannot see. Commit instead." >&2
+  exit 1
+esac
+exec <<END
+$updates
+END
+"#,
+    ),
+];
 
 pub(super) struct Masks {
     folder: PathBuf,
@@ -53,7 +70,7 @@ impl Masks {
     pub(super) fn add_to(
         &mut self,
         launch: &mut Launch,
-        server: &Server,
+        server: &'static Server,
         watch: &Watch,
         allowed: &[PathBuf],
         can_cover: bool,
@@ -94,7 +111,7 @@ impl Masks {
 
     fn make(
         &mut self,
-        server: &Server,
+        server: &'static Server,
         key: (Vec<(PathBuf, u64, u32)>, Vec<PathBuf>),
         hidden: &[PathBuf],
     ) -> io::Result<Set> {
@@ -136,7 +153,7 @@ impl Masks {
                 .iter()
                 .filter_map(|it| it.root.strip_prefix(&repository.top).ok())
                 .find(|it| !it.as_os_str().is_empty());
-            write_git_settings(&folder.join("git"), number, repository, (hidden, covered), inside)?;
+            write_git_settings(server, &folder.join("git"), number, repository, (hidden, covered), inside)?;
             let condition = format!("includeIf.gitdir:{}.path", pattern(repository.folders()[0]));
             variables.extend([
                 (format!("GIT_CONFIG_KEY_{number}"), condition),
@@ -191,7 +208,20 @@ fn pattern(path: &Path) -> String {
     path.to_string_lossy().chars().map(escape).collect()
 }
 
+/// The ignore or attributes file that ours takes the place of. It is copied for commands to read,
+/// so only settings that no command can have written may name it.
+fn users_rules(server: &'static Server, repository: &Repository, setting: &str, kind: &str) -> Option<Vec<u8>> {
+    let own = server.workspaces.iter().filter_map(|it| it.repository.as_ref()).find(|own| own.top == repository.top);
+    let file = own.map_or_else(|| Repository::user_file(setting, kind), |own| own.own_file(setting, kind));
+    if !server.workspaces.iter().any(|workspace| file.starts_with(&workspace.root)) {
+        return files::read_optional(&file).ok()?;
+    }
+    let (_, opened, meta) = View::new(&server.workspaces).open(file.to_str()?).ok()?;
+    read_at(&opened, 0, meta.len().min(1 << 20) as usize).ok()
+}
+
 fn write_git_settings(
+    server: &'static Server,
     folder: &Path,
     number: usize,
     repository: &Repository,
@@ -214,17 +244,22 @@ fn write_git_settings(
         ("ignore", "core.excludesfile", lines(hidden, "")),
         ("attributes", "core.attributesfile", lines(covered, " filter=mitten -text")),
     ] {
-        let own = files::read_optional(&Repository::user_file(setting, kind)).ok().flatten().unwrap_or_default();
+        let own = users_rules(server, repository, setting, kind).unwrap_or_default();
         fs::write(folder.join(format!("{number}-{kind}")), [own, ours.into()].concat())?;
         settings.push((setting.into(), format!("{GIT_SETTINGS}/{number}-{kind}")));
     }
     if let Some(inside) = inside {
         let (real, ours) = (repository.hooks_folder(), folder.join(format!("{number}-hooks")));
         fs::create_dir(&ours)?;
-        let names =
-            real.read_dir().into_iter().flatten().flatten().map(|hook| hook.file_name()).chain(["pre-commit".into()]);
+        let names = real
+            .read_dir()
+            .into_iter()
+            .flatten()
+            .flatten()
+            .map(|hook| hook.file_name())
+            .chain(SUBFOLDER_HOOKS.map(|(name, _)| name.into()));
         for name in names {
-            let check = if name == "pre-commit" { SUBFOLDER_HOOK } else { "" };
+            let check = SUBFOLDER_HOOKS.iter().find(|(hook, _)| name == *hook).map_or("", |(_, check)| check);
             let [inside, hook] = [inside, &real.join(&name)].map(|path| shell_word(&path.to_string_lossy()));
             fs::write(
                 ours.join(&name),

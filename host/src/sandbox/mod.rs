@@ -83,6 +83,12 @@ impl Sandbox {
         let settings = &server.settings.commands;
         let mut launch = Launch {
             program: command.program,
+            search_path: ready
+                .variables
+                .iter()
+                .rfind(|(name, _)| name == "PATH")
+                .map(|(_, path)| path.clone())
+                .unwrap_or_default(),
             arguments: command.arguments,
             folder,
             variables: ready.variables.clone(),
@@ -166,7 +172,8 @@ impl Ready {
             ports,
             launcher,
             variables,
-            lookout: (confinement != Confinement::Off).then(|| Lookout::new(&server.workspaces, writable)),
+            lookout: (confinement != Confinement::Off)
+                .then(|| Lookout::new(&server.workspaces, writable, slot.file("adopted.json"))),
             masks: Masks::new(slot.folder("masks")?),
             running: Arc::default(),
             _patrol: AbortOnDropHandle::new(tokio::spawn(patrol)),

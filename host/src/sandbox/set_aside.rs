@@ -131,6 +131,18 @@ pub(super) fn carry_out(path: &Path, verdict: Verdict) -> Vec<String> {
     }
 }
 
+/// Makes a folder listable again if it can be entered, as git could still use a repository in it.
+pub(super) fn reopen(folder: &Path) -> bool {
+    use cap_std::fs::PermissionsExt;
+    let reopen = || {
+        let (parent, name) = (open_real_folder(folder.parent()?).ok()?, folder.file_name()?);
+        let mode = Some(parent.symlink_metadata(name).ok().filter(cap_std::fs::Metadata::is_dir)?.permissions().mode())
+            .filter(|mode| mode & 0o100 != 0)?;
+        parent.set_permissions(name, cap_std::fs::Permissions::from_mode(mode | 0o400)).ok()
+    };
+    reopen().is_some()
+}
+
 /// A command may still be running, so the folder is opened without following any link.
 fn rename(path: &Path, replacement: Option<&str>) -> io::Result<String> {
     let (folder, name) = (open_real_folder(path.parent().unwrap_or(path))?, path.file_name().unwrap_or_default());

@@ -47,6 +47,10 @@ impl Slot {
         files::make_private_folder(&path).map(|()| path)
     }
 
+    pub(super) fn file(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
     pub(super) fn lock(&self) -> BorrowedFd<'_> {
         self.lock.as_fd()
     }

@@ -72,7 +72,8 @@ fn install_tree(folder: &Path, is_personal: impl Fn(&Path) -> bool) -> Vec<PathB
         return Vec::new();
     };
     let has = |name: &&str| prefix.join(name).exists();
-    let is_install = ["lib", "libexec", "pkg"].iter().any(has) && ![".git", ".env", "credentials.toml"].iter().any(has);
+    let is_install =
+        ["lib", "libexec", "pkg/tool"].iter().any(has) && ![".git", ".env", "credentials.toml"].iter().any(has);
     if is_install && !is_personal(prefix) && !prefix.ends_with(".local") {
         vec![prefix.into()]
     } else {

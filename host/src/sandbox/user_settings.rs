@@ -125,7 +125,9 @@ fn clean_lines(text: &str, named: &mut Vec<PathBuf>) -> String {
         let (key, value) = trimmed.split_once(['=', ' ', '\t']).unwrap_or((trimmed, ""));
         // npm puts a registry's address before the key.
         let key = key.trim_end_matches(':').rsplit(':').next().unwrap_or(key);
-        dropping = dropping.filter(|&outer| indent > outer).or(is_sensitive(key).then_some(indent));
+        dropping = dropping
+            .filter(|&outer| indent > outer)
+            .or((is_sensitive(key) || value.contains(['{', '[']) && is_sensitive(value)).then_some(indent));
         if dropping.is_none() {
             note_certificates(key, value.trim_start_matches(['=', ' ']), named);
             clean.extend([&without_credentials(line), "\n"]);

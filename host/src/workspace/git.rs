@@ -75,10 +75,14 @@ impl Repository {
         GitSettings::of_user().value(setting).last().cloned().unwrap_or_else(|| xdg_folder().join(usual))
     }
 
+    /// The ignore or attributes file that is in effect here, besides those in the tree.
+    pub(crate) fn own_file(&self, setting: &str, usual: &str) -> PathBuf {
+        self.settings().value(setting).last().map_or_else(|| xdg_folder().join(usual), |path| self.top.join(path))
+    }
+
     /// Strongest first.
     pub(super) fn exclude_files(&self) -> [PathBuf; 2] {
-        let configured = self.settings().value("core.excludesfile").last().map(|path| self.top.join(path));
-        [self.common_folder.join("info/exclude"), configured.unwrap_or_else(|| xdg_folder().join("ignore"))]
+        [self.common_folder.join("info/exclude"), self.own_file("core.excludesfile", "ignore")]
     }
 
     pub(crate) fn hooks_folder(&self) -> PathBuf {

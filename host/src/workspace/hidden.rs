@@ -83,8 +83,12 @@ impl Rules {
             .map(|folder| folder.join(IGNORE_FILE))
     }
 
+    pub(super) fn is_private(&self, path: &Path) -> bool {
+        self.private.iter().any(|private| private.as_os_str().eq_ignore_ascii_case(path))
+    }
+
     /// Whether anything but the default list could hide an entry.
-    pub(super) fn has_patterns(&self, inherited: &Inherited) -> bool {
+    fn has_patterns(&self, inherited: &Inherited) -> bool {
         !(inherited.files.is_empty() && self.hide.is_empty() && self.private.is_empty())
     }
 
@@ -120,7 +124,7 @@ impl Rules {
             absolute.starts_with(patterns.path())
                 && patterns.matched_path_or_any_parents(&absolute, is_folder).is_ignore()
         };
-        if self.private.iter().any(|private| private.as_os_str().eq_ignore_ascii_case(&absolute))
+        if self.is_private(&absolute)
             || self.hide.iter().any(in_parents)
             || matches(inherited.files.iter().map(|file| &**file), &absolute, is_folder)
         {
@@ -165,6 +169,10 @@ fn compile<'a>(anchor: &Path, lines: impl Iterator<Item = &'a str>) -> std::resu
             .add_line(None, &line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}"))?;
     }
     builder.build()
+}
+
+pub(crate) fn is_on_default_list(name: &str) -> bool {
+    by_name(name) != Secrecy::Visible
 }
 
 /// The default list.

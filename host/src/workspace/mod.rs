@@ -21,6 +21,7 @@ use cap_std::fs::Dir;
 
 pub(crate) use self::error::{Code, Error, Result};
 pub(crate) use self::git::Repository;
+pub(crate) use self::hidden::is_on_default_list;
 pub(crate) use self::place::{Place, hash_file, open_real_folder, read_at};
 pub(crate) use self::protected::protected_in;
 pub(crate) use self::survey::{Findings, Survey};

@@ -18,6 +18,8 @@ use crate::files::{self, Stamp};
 /// What a package manager leaves in `node_modules` when it has filled it.
 const INSTALL_MARKS: [&str; 4] = [".package-lock.json", ".modules.yaml", ".yarn-integrity", ".yarn-state.yml"];
 
+const PACKAGE_FOLDERS: [&str; 3] = ["node_modules", "site-packages", "vendor"];
+
 pub(crate) struct Survey {
     workspace: &'static Workspace,
     watcher: Watcher,
@@ -39,6 +41,8 @@ struct Folder {
     /// It is, or is in, a tree of installed packages. Those are public and hold test keys, and a
     /// package manager must be able to delete them, which a mask would prevent.
     installed: bool,
+    /// It is, or is in, a hidden folder. A repository there could still run code.
+    concealed: bool,
 }
 
 #[derive(Default, PartialEq)]
@@ -57,6 +61,8 @@ pub(crate) struct Findings {
     pub folders: Vec<PathBuf>,
     /// Those that are not named `.git`.
     pub git_folders: Vec<PathBuf>,
+    /// Folders that could not be listed. They count as hidden too.
+    pub unlisted: Vec<PathBuf>,
     /// Why the list of hidden files cannot be trusted.
     pub problem: Option<String>,
 }
@@ -90,6 +96,7 @@ impl Survey {
                 }
             }
             findings.hidden.extend(marks.is_unreadable.then(|| folder.clone()));
+            findings.unlisted.extend(marks.is_unreadable.then(|| folder.clone()));
             findings.folders.extend(marks.has_protected_name.then(|| folder.clone()));
             findings.git_folders.extend(marks.is_git_folder.then(|| folder.clone()));
             findings.problem = findings.problem.take().or(marks.problem.clone());
@@ -181,30 +188,39 @@ impl Survey {
             Some(parent) => rules.enter(&parent.inherited, &place.path).map(Arc::new),
         };
         let inherited = inherited.map_err(|error| marks.problem = Some(error.message)).unwrap_or_default();
+        let ends_with =
+            |ending: &str| entries.iter().any(|(name, _)| name.as_encoded_bytes().ends_with(ending.as_bytes()));
+        let is_crate = |(name, _): &(OsString, _)| path.join(name).join(".cargo-checksum.json").exists();
         let installed = parent.is_some_and(|parent| parent.installed)
             || path.ends_with("node_modules") && INSTALL_MARKS.into_iter().any(has)
-            || path.ends_with("site-packages")
-                && entries.iter().any(|(name, _)| name.as_encoded_bytes().ends_with(b".dist-info"));
-        let in_packages = place.path.split('/').any(|name| name == "node_modules" || name == "site-packages");
-        marks.is_git_folder = !in_packages && has("HEAD") && (has("objects") || has("commondir"));
+            || path.ends_with("site-packages") && ends_with(".dist-info")
+            || path.ends_with("vendor") && (has("modules.txt") || has("autoload.php") || entries.iter().any(is_crate));
+        let is_secret = |marks: &Marks| marks.secret.iter().any(|(name, ..)| path.ends_with(name));
+        let concealed = parent.is_some_and(|parent| parent.concealed)
+            || path.parent().and_then(|it| self.marked.get(it)).is_some_and(is_secret);
+        // Packages ship editor settings that nothing obeys there. Git does obey a repository, wherever it is.
+        let in_packages = place.path.split('/').any(|name| PACKAGE_FOLDERS.contains(&name));
+        marks.is_git_folder = has("HEAD") && (has("objects") || has("commondir"));
+
         let mut inner = BTreeSet::new();
-        for (name, kind) in entries.iter().filter(|_| !installed || rules.has_patterns(&inherited)) {
+        for (name, kind) in &entries {
             let (text, kind) =
                 (name.to_string_lossy(), Kind::from_tests(kind.is_file(), kind.is_dir(), kind.is_symlink()));
             let entry = place.join(&text);
-            marks.has_protected_name |= !in_packages && protected::is_top_name(&text);
+            marks.has_protected_name |= name == ".git" || !in_packages && protected::is_top_name(&text);
             let is_folder = kind == Kind::Folder || kind == Kind::Symlink && path.join(name).is_dir();
             match rules.judge(&inherited, &entry.path, is_folder) {
                 Secrecy::Visible => {}
                 Secrecy::Suspect if installed || kind == Kind::Folder && is_shown(&entry, kind, Secrecy::Suspect) => {}
                 // It holds what a tool wrote, and is about to be renamed.
-                _ if text.starts_with(super::hidden::STAGED_PREFIX) => continue,
-                secrecy => {
-                    marks.secret.push((name.clone(), kind, secrecy));
-                    continue;
-                }
+                _ if concealed || text.starts_with(super::hidden::STAGED_PREFIX) => {}
+                secrecy => marks.secret.push((name.clone(), kind, secrecy)),
             }
-            inner.extend((kind == Kind::Folder && name != ".git").then(|| path.join(name)));
+            inner.extend(
+                (kind == Kind::Folder && name != ".git")
+                    .then(|| path.join(name))
+                    .filter(|inner| !rules.is_private(inner)),
+            );
         }
         if watch.is_none() || marks.is_unreadable {
             self.unwatched.insert(path.into(), stamp.filter(|_| !marks.is_unreadable));
@@ -216,7 +232,7 @@ impl Survey {
         } else {
             self.marked.insert(path.into(), marks)
         };
-        (Folder { inherited, watch, installed }, inner)
+        (Folder { inherited, watch, installed, concealed }, inner)
     }
 }
 

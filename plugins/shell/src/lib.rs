@@ -65,7 +65,7 @@ mod tools {
             ..Command::new("bash", &["-c", &command])
         }
         .start()?;
-        report::of(&process, wait.on(&process, 0)?, &View::Since(0))
+        report::of(&process, wait.on(&process, 0, false)?, &View::Since(0))
     }
 
     /// Follow or steer what run started. read and write return the output that is new since the
@@ -125,7 +125,7 @@ mod tools {
             (Action::Stop, _) => process.stop()?,
             (Action::Read | Action::List, _) => {}
         }
-        let mut waited = wait.on(&process, before.bookmark)?;
+        let mut waited = wait.on(&process, before.bookmark, before.has_ended())?;
         waited.status.notes.splice(..0, before.notes);
         // With nothing new to come, a second read gives the whole output again.
         let is_over = before.bookmark == waited.status.written && waited.status.has_ended() && !waited.status.leftovers;

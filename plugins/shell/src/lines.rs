@@ -39,7 +39,9 @@ impl Line {
     }
 
     pub(crate) fn is_binary(&self) -> bool {
-        self.start.contains(&0) && self.start.iter().any(|&byte| (1..7).contains(&byte) || byte >= 0xF8)
+        let count = |is_odd: fn(&&u8) -> bool| self.start.iter().filter(is_odd).count();
+        count(|byte| matches!(byte, 1..7 | 14..26 | 0xF8..)) > 1
+            || count(|byte| matches!(byte, 1..7)) > 0 && self.start.contains(&0)
     }
 
     /// As a terminal would leave it, without colours.

@@ -8,7 +8,11 @@ use crate::view::{Text, View};
 use crate::wait::Waited;
 
 /// Room for the first line and the notes about what was cut.
-const FRAME: usize = 500;
+const FRAME: usize = 800;
+
+const SANDBOX_HINT: &str = "\n[Commands cannot write outside the workspace, nor change, move or delete a hidden or \
+    protected file (.env, *.pem, .git/config, .vscode/settings.json) or a folder above one. If that is what failed, the \
+    step may be half done whatever the exit code: check, and ask the user to do it.]";
 
 pub(crate) fn of(process: &Process, Waited { status, unmatched }: Waited, view: &View) -> Result<Output> {
     if let Phase::Failed(cause) = status.phase {
@@ -36,6 +40,12 @@ pub(crate) fn of(process: &Process, Waited { status, unmatched }: Waited, view: 
     };
     if !matches!(view, View::Page { .. }) {
         process.set_bookmark(status.written)?;
+    }
+    if ["Device or resource busy", "Read-only file system", "EBUSY", "EROFS"]
+        .iter()
+        .any(|refusal| body.contains(refusal))
+    {
+        text += SANDBOX_HINT;
     }
     if !body.is_empty() {
         text.extend(["\n", &body]);

@@ -70,10 +70,17 @@ impl Text<'_> {
         let room = self.budget.saturating_sub(summary.as_ref().map_or(0, String::len));
         // Colours and progress bars take many bytes that are never shown.
         let tail_start = self.written.saturating_sub(16 * room as u64).max(from);
-        let (mut head, mut tail, mut size, mut binary) = (Vec::new(), VecDeque::new(), 0, false);
+        let (mut head, mut tail, mut size, mut binary) = (Vec::new(), VecDeque::new(), 0, (0, 0));
         let mut keep = |line: &Line| {
-            binary |= line.is_binary();
-            (line.number, line.text())
+            binary = (binary.0 + usize::from(line.is_binary()), binary.1 + 1);
+            (
+                line.number,
+                if line.is_binary() {
+                    format!("[{} bytes of binary data]", line.end - line.offset)
+                } else {
+                    line.text()
+                },
+            )
         };
         let mut head_end = from;
         lines::each(self.source, from, self.written, room * 3 / 4, |line| {
@@ -94,7 +101,8 @@ impl Text<'_> {
             }
             Continue(())
         })?;
-        if binary {
+        // In a stream of binary data, some stretches look like text by chance.
+        if binary.0 * 2 > binary.1 {
             return Ok(format!("[{} bytes of binary output. Send it to a file, or through xxd.]", self.written - from));
         }
         let first = head.first().or(tail.front()).map_or(0, |&(number, _)| number);

@@ -26,7 +26,7 @@ pub(crate) struct Waited {
 }
 
 pub(crate) fn now(process: &Process) -> Result<Status> {
-    process.wait(Until { written_past: None, wants_input: false, timeout_ms: 0 })
+    process.wait(Until { written_past: None, wants_input: false, with_leftovers: false, timeout_ms: 0 })
 }
 
 impl Wait {
@@ -35,8 +35,9 @@ impl Wait {
         Ok(Self { time: Duration::from_secs_f64(seconds.clamp(0.0, LONGEST)), pattern })
     }
 
-    /// The pattern is looked for in the output from `searched` on.
-    pub(crate) fn on(&self, process: &Process, mut searched: u64) -> Result<Waited> {
+    /// The pattern is looked for in the output from `searched` on. `has_ended`: only what it left running is there to wait for.
+    pub(crate) fn on(&self, process: &Process, mut searched: u64, has_ended: bool) -> Result<Waited> {
+        let with_leftovers = has_ended || self.pattern.is_some();
         let (started, mut seen, mut notes) = (Instant::now(), searched, Vec::new());
         loop {
             let (began, slice) = (Instant::now(), self.time.saturating_sub(started.elapsed()).min(REPORT_INTERVAL));
@@ -44,6 +45,7 @@ impl Wait {
             let mut status = process.wait(Until {
                 written_past,
                 wants_input: self.pattern.is_none(),
+                with_leftovers,
                 timeout_ms: slice.as_millis() as u32,
             })?;
             notes.append(&mut status.notes);
@@ -52,7 +54,7 @@ impl Wait {
                 .as_ref()
                 .map(|pattern| find(pattern, process, &mut searched, status.written))
                 .transpose()?;
-            let is_over = status.has_ended() && !(status.leftovers && self.pattern.is_some());
+            let is_over = status.has_ended() && !(status.leftovers && with_leftovers);
             // The host also ends a wait early when too many calls are waiting.
             let was_cut_short = began.elapsed() < slice / 2 && (self.pattern.is_none() || status.written == seen);
             if is_over

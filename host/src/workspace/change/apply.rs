@@ -13,6 +13,7 @@ use crate::workspace::hidden::STAGED_PREFIX;
 use crate::workspace::{Place, Result, Workspace};
 
 /// Beyond this many files or folders, one flush of the file system is faster than one for each.
+#[cfg(target_os = "linux")]
 const SYNC_ONE_BY_ONE: usize = 32;
 
 /// Steps whose new files are ready, under hidden names.
@@ -122,6 +123,7 @@ impl Staged<'_> {
 }
 
 fn sync(places: &[Place]) -> Result<()> {
+    #[cfg(target_os = "linux")]
     let mut flushed = HashSet::new();
     for place in places {
         let mut sync = || {

@@ -60,7 +60,7 @@ mod routes {
     #[tool(read_only)]
     fn start(program: String) -> Result<String> {
         let process = Command::new(&program, &["hello"]).start()?;
-        process.wait(Until { written_past: None, wants_input: false, timeout_ms: 20_000 })?;
+        process.wait(Until { written_past: None, wants_input: false, with_leftovers: false, timeout_ms: 20_000 })?;
         Ok(String::from_utf8(process.read(0, 100)?.bytes)?)
     }
 
