@@ -1,4 +1,4 @@
-//! Builds the built-in plugins, and writes the list that embeds them in the binary.
+//! Builds the built-in plugins, and writes the lists that embed them and the SDK in the binary.
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
@@ -22,6 +22,7 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
     }
     ensure_target()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
+    fs::write(out.join("sdk.rs"), sdk_list()?)?;
     // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the plugins.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("plugins");
     let mut cargo = Command::new(env::var("CARGO")?);
@@ -40,6 +41,25 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
         write!(list, "({:?}, include_bytes!({:?})),", hex::encode(Sha256::digest(&wasm)), out.join(&file))?;
     }
     Ok(fs::write(out.join("built_in.rs"), list + "]")?)
+}
+
+/// What `mitten plugin new` needs, so that it works with no checkout.
+fn sdk_list() -> Result<String, Box<dyn std::error::Error>> {
+    let (root, mut list) = (Path::new("..").canonicalize()?, String::from("&["));
+    let mut waiting = ["Cargo.toml", "wit", "sdk"].map(PathBuf::from).to_vec();
+    while let Some(path) = waiting.pop() {
+        if root.join(&path).is_file() {
+            write!(list, "({path:?}, include_str!({:?})),", root.join(&path))?;
+            continue;
+        }
+        for entry in fs::read_dir(root.join(&path))? {
+            let name = entry?.file_name();
+            let is_source =
+                !name.to_string_lossy().starts_with(['.', '_']) && name != "examples" && name != "node_modules";
+            waiting.extend(is_source.then(|| path.join(name)));
+        }
+    }
+    Ok(list + "]")
 }
 
 fn ensure_target() -> Result<(), Box<dyn std::error::Error>> {

@@ -62,13 +62,17 @@ pub(crate) fn make_private_folder(path: &Path) -> io::Result<()> {
 
 /// Replaces a file, whole or not at all, with one that only its owner can read.
 pub(crate) fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    stage(path, bytes)?.persist(path)?;
+    fs::File::open(path.parent().unwrap_or(path))?.sync_all()
+}
+
+/// The new content of `path`, safely on disk beside it under a name that starts with a dot.
+pub(crate) fn stage(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTempFile> {
     let folder = path.parent().unwrap_or(path);
     make_private_folder(folder)?;
     let mut file = tempfile::NamedTempFile::new_in(folder)?;
     file.write_all(bytes)?;
-    file.as_file().sync_all()?;
-    file.persist(path)?;
-    fs::File::open(folder)?.sync_all()
+    file.as_file().sync_all().map(|()| file)
 }
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {

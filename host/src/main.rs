@@ -1,10 +1,12 @@
 //! mitten: an MCP server whose tools are sandboxed WASI components. `docs/architecture.md` is the map.
 
 mod admission;
+mod audit_log;
 mod capability;
 mod cli;
 mod command;
 mod files;
+mod install;
 mod launcher;
 mod mcp;
 mod network;

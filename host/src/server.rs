@@ -3,6 +3,7 @@
 use anyhow::Result;
 use parking_lot::Mutex;
 
+use crate::audit_log::AuditLog;
 use crate::command::Commands;
 use crate::registry::Registry;
 use crate::runtime::Runtime;
@@ -19,6 +20,7 @@ pub(crate) struct Server {
     pub registry: Registry,
     pub results: Results,
     pub commands: Commands,
+    pub log: AuditLog,
     /// The limit on open files before it was raised. Commands get it back.
     pub open_files: Option<u64>,
     /// What recovery did at the start. The first result says it.
@@ -30,7 +32,7 @@ impl Server {
     pub(crate) fn new(home: Home, settings: Settings, workspaces: Vec<Workspace>) -> Result<&'static Self> {
         let (runtime, registry) = (Runtime::new(&home), Registry::new(&settings)?);
         let (results, notices) = Default::default();
-        let (commands, open_files) = (Commands::new(&home, &settings), raise_file_limit());
+        let (commands, log, open_files) = (Commands::new(&home, &settings), AuditLog::new(&home), raise_file_limit());
         Ok(Box::leak(Box::new(Self {
             home,
             settings,
@@ -39,6 +41,7 @@ impl Server {
             registry,
             results,
             commands,
+            log,
             open_files,
             notices,
         })))
@@ -57,6 +60,7 @@ impl Server {
     /// Ends every command. Lets each change set that is under way finish, and no other begin.
     pub(crate) async fn stop(&'static self) {
         self.commands.stop().await;
+        self.log.flush();
         for workspace in &self.workspaces {
             std::mem::forget(Turn::wait(workspace).await);
         }

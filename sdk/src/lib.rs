@@ -22,6 +22,7 @@
 
 pub mod changes;
 pub mod host;
+pub mod http;
 mod output;
 mod param;
 pub mod process;

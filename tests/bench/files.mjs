@@ -3,7 +3,7 @@ import assert from "node:assert/strict";
 import { readFileSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { sideBySide, timed } from "./measure.mjs";
-import { newFolder, start } from "./servers.mjs";
+import { homeWithPlugins, newFolder, start } from "./servers.mjs";
 
 function sourceFile(workspace, name, bytes) {
   let text = "const version = 0;\n";
@@ -25,6 +25,20 @@ export async function* startRows() {
   yield { name: "Start to full tool list", unit: "ms", values: warm, targets: { official: 20 } };
   const first = await sideBySide(names, { rounds: 7 }, (name) => startMs(name, newFolder()));
   yield { name: "The same, first start ever", unit: "ms", values: first, targets: { official: 1 } };
+}
+
+export async function* manyPluginsRows() {
+  const workspace = newFolder();
+  const homes = { mitten: homeWithPlugins(100), none: newFolder(), official: newFolder() };
+  const measure = (figure) =>
+    sideBySide(Object.keys(homes), { rounds: 21 }, async (name) => {
+      const server = await start(name === "none" ? "mitten" : name, workspace, homes[name]);
+      const value = figure(server);
+      await server.stop();
+      return value;
+    });
+  yield { name: "Start with 100 plugins", unit: "ms", values: await measure((it) => it.startMs), targets: { official: 10 } };
+  yield { name: "Memory with 100 plugins, none in use", unit: "MB", values: await measure((it) => it.memoryMb()) };
 }
 
 export async function* readAndEditRows() {

@@ -1,5 +1,6 @@
 // How to start each server, and how each spells the same work. All go through one client.
 import assert from "node:assert/strict";
+import { execFileSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
@@ -47,6 +48,22 @@ export const servers = {
     run: (command) => ["start_process", { command, timeout_ms: 10_000 }],
   },
 };
+
+/** A home with that many granted plugins, each with its own name and digest. */
+export function homeWithPlugins(count) {
+  const home = newFolder();
+  const folder = join(home, ".local/share/mitten/plugins");
+  const component = readFileSync(join(target, "wasm32-wasip2/plugin/example_words.wasm"));
+  mkdirSync(folder, { recursive: true });
+  for (let number = 0; number < count; number++) {
+    const name = `words${number}`;
+    const customSection = Buffer.from([0, 3, 1, 120, number]);
+    writeFileSync(join(folder, `${name}.wasm`), Buffer.concat([component, customSection]));
+    writeFileSync(join(folder, `${name}.toml`), `name = "${name}"\ncapabilities.workspace = { access = "read", why = "" }`);
+    execFileSync(join(target, "release/mitten"), ["plugin", "grant", name, "--yes"], { env: { HOME: home } });
+  }
+  return home;
+}
 
 const homes = {};
 

@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpListener;
 use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::{Child, ChildStdin, Command, Stdio};
@@ -20,7 +21,7 @@ pub(crate) fn program() -> PathBuf {
 }
 
 /// A folder that lasts between runs.
-fn scratch(name: &str) -> PathBuf {
+pub(crate) fn scratch(name: &str) -> PathBuf {
     program().with_file_name("test-scratch").join(name)
 }
 
@@ -126,6 +127,26 @@ impl World {
         Ran::of(&mut self.mitten(arguments))
     }
 
+    /// The output of `mitten WORDS`, which must succeed.
+    #[track_caller]
+    pub(crate) fn cli(&self, words: &str) -> String {
+        Ran::of(&mut self.mitten(&words.split(' ').collect::<Vec<_>>())).ok()
+    }
+
+    /// `mitten WORDS` must fail, and say `cause`.
+    #[track_caller]
+    pub(crate) fn cli_fails(&self, words: &str, cause: &str) {
+        let ran = self.run(&words.split(' ').collect::<Vec<_>>());
+        assert_ne!(ran.code, 0, "{}", ran.stdout);
+        assert_has(&(ran.stdout + &ran.stderr), cause);
+    }
+
+    /// Runs a script in the workspace, outside any sandbox.
+    #[track_caller]
+    pub(crate) fn shell(&self, script: &str) -> String {
+        Ran::of(self.command("sh").args(["-ec", script])).ok()
+    }
+
     #[track_caller]
     pub(crate) fn git(&self, arguments: &str) -> String {
         let ran = Ran::of(
@@ -166,11 +187,19 @@ pub(crate) fn component(name: &str) -> Vec<u8> {
     static BUILT: LazyLock<PathBuf> = LazyLock::new(|| {
         let target = scratch("plugins");
         let mut cargo = Command::new(env!("CARGO"));
-        cargo.args(["build", "-q", "--locked", "--profile=plugin", "--target=wasm32-wasip2", "--package=test-*"]);
+        cargo.args([
+            "build",
+            "-q",
+            "--locked",
+            "--profile=plugin",
+            "--target=wasm32-wasip2",
+            "--package=test-*",
+            "--package=example-*",
+        ]);
         assert!(cargo.arg("--target-dir").arg(&target).current_dir(repository()).status().unwrap().success());
         target.join("wasm32-wasip2/plugin")
     });
-    fs::read(BUILT.join(format!("test_{name}.wasm"))).unwrap()
+    ["test", "example"].iter().find_map(|kind| fs::read(BUILT.join(format!("{kind}_{name}.wasm"))).ok()).unwrap()
 }
 
 pub(crate) fn repository() -> &'static Path {
@@ -189,6 +218,57 @@ impl Ran {
         let text = |bytes| String::from_utf8(bytes).unwrap();
         Self { code: output.status.code().unwrap_or(-1), stdout: text(output.stdout), stderr: text(output.stderr) }
     }
+
+    #[track_caller]
+    pub(crate) fn ok(self) -> String {
+        assert_eq!(self.code, 0, "{}{}", self.stdout, self.stderr);
+        self.stdout
+    }
+}
+
+/// A program that runs until this is dropped.
+pub(crate) struct Background(Child);
+
+impl Background {
+    pub(crate) fn start(command: &mut Command) -> Self {
+        Self(command.stdin(Stdio::null()).spawn().unwrap())
+    }
+}
+
+impl Drop for Background {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+/// A server on loopback that gives each request's path to `answer`. Returns its port, and the requests that it gets.
+pub(crate) fn listen(answer: impl Fn(&str) -> Vec<u8> + Send + 'static) -> (u16, mpsc::Receiver<String>) {
+    let (listener, (sender, requests)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let port = listener.local_addr().unwrap().port();
+    std::thread::spawn(move || {
+        for stream in listener.incoming().flatten() {
+            let mut reader = BufReader::new(&stream);
+            let lines = reader.by_ref().lines().map_while(Result::ok);
+            let mut request = lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n") + "\n";
+            let size = request.split_once("content-length: ").and_then(|(_, rest)| rest.lines().next()?.parse().ok());
+            let _ = reader.take(size.unwrap_or(0)).read_to_string(&mut request);
+            let response = answer(request.split(' ').nth(1).unwrap_or_default());
+            let _ = sender.send(request);
+            let _ = (&stream).write_all(&response);
+        }
+    });
+    (port, requests)
+}
+
+/// `head` is the status, and any headers.
+pub(crate) fn response(head: &str, body: &[u8]) -> Vec<u8> {
+    [format!("HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
+}
+
+/// The same component with another digest.
+pub(crate) fn next_version(name: &str) -> Vec<u8> {
+    [component(name), vec![0, 2, 1, b'x']].concat()
 }
 
 pub(crate) struct Client {

@@ -1,5 +1,7 @@
 //! Tests of the real binary, as one program so that they link once.
 
+mod auditing;
+mod authoring;
 mod cli;
 mod clients;
 mod commands;
@@ -8,9 +10,11 @@ mod crashes;
 mod editing;
 mod harness;
 mod hiding;
+mod installing;
 mod network;
 mod plugins;
 mod projects;
 mod protocol;
 mod reading;
+mod requests;
 mod rewinding;

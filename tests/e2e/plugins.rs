@@ -49,8 +49,7 @@ fn a_plugin_that_asks_for_anything_is_held_until_granted() {
     fs::write(&beside, "name = 'words'\ncapabilities.workspace = { access = 'write', why = '' }").unwrap();
     client.fails("words_count", count.clone(), "is held");
     fs::remove_file(beside).unwrap();
-    // The same manifest, in a component with one more custom section.
-    fs::write(world.home.join("plugins/words.wasm"), [component("words"), vec![0, 2, 1, b'x']].concat()).unwrap();
+    fs::write(world.home.join("plugins/words.wasm"), next_version("words")).unwrap();
     client.fails("words_count", count.clone(), "is held");
     world.install("words");
     client.ok("words_count", count.clone());

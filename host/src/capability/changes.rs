@@ -57,16 +57,17 @@ impl Guest {
     ) -> Reply<wit::Receipt> {
         let (workspace, request) = match planned {
             Ok(planned) => planned,
-            Err(error) => return reply(Err(error)),
+            Err(error) => return reply(Err(error), self),
         };
         let mut turn = match self.scope.writing.take(workspace) {
             Some(turn) => turn,
             None => Turn::wait(workspace).await,
         };
-        let (server, header) = (self.scope.call.server, Header::new(&self.scope.call.caller.name, summary));
+        let header = Header::new(&self.scope.call.caller.name, summary);
+        let view = self.scope.new_view();
         // On its own thread it runs to the end, even if the call is cancelled.
         let (landed, turn) = tokio::task::spawn_blocking(move || {
-            let landed = change::commit(&mut turn, &server.workspaces, &header, request);
+            let landed = change::commit(&mut turn, view, &header, request);
             let lost = landed.as_ref().is_err_and(|error| error.code == Code::Conflict);
             (landed, lost.then_some(turn))
         })
@@ -74,11 +75,14 @@ impl Guest {
         if let Some(turn) = turn {
             self.scope.writing.keep(turn);
         }
-        reply(landed.map(|change::Receipt { checkpoint, steps, notes }| wit::Receipt {
-            checkpoint,
-            paths: touched(workspace, steps),
-            notes,
-        }))
+        reply(
+            landed.map(|change::Receipt { checkpoint, steps, notes }| wit::Receipt {
+                checkpoint,
+                paths: touched(workspace, steps),
+                notes,
+            }),
+            self,
+        )
     }
 
     fn change(&mut self, change: wit::Change) -> wasmtime::Result<Change> {
@@ -148,7 +152,7 @@ impl wit::HostDraft for Guest {
     fn create(&mut self) -> Reply<Resource<Draft>> {
         match self.drafts().and_then(Store::scratch) {
             Ok(file) => Ok(Ok(self.table.push(Draft { file, size: 0 })?)),
-            Err(error) => reply(Err(error)),
+            Err(error) => reply(Err(error), self),
         }
     }
 
@@ -160,6 +164,7 @@ impl wit::HostDraft for Guest {
             allowed
                 .and_then(|()| file.write_all(&bytes).map_err(|error| Error::io("The new content", error)))
                 .map(|()| *size += bytes.len() as u64),
+            self,
         )
     }
 

@@ -24,6 +24,10 @@ impl Guest {
     fn recent_checkpoints(&mut self, limit: usize) -> workspace::Result<Vec<wit::Checkpoint>> {
         self.scope.view(Read)?;
         let mut all = Vec::new();
+        // A summary can name any file.
+        if !self.scope.authority.narrowing.folders.is_empty() {
+            return Ok(all);
+        }
         for store in self.scope.call.server.workspaces.iter().map(|workspace| &workspace.checkpoints) {
             // Numbers give the order, whatever the clock did.
             let mut latest = u64::MAX;
@@ -52,15 +56,15 @@ impl Guest {
 
 impl wit::Host for Guest {
     fn recent(&mut self, limit: u32) -> Reply<Vec<wit::Checkpoint>> {
-        reply(self.recent_checkpoints(limit as usize))
+        reply(self.recent_checkpoints(limit as usize), self)
     }
 
     fn paths(&mut self, id: String) -> Reply<Vec<wit::Touched>> {
-        reply(self.record(&id).map(|(workspace, record)| touched(workspace, record.steps)))
+        reply(self.record(&id).map(|(workspace, record)| touched(workspace, record.steps)), self)
     }
 
     fn content(&mut self, id: String, sha256: String) -> Reply<Vec<u8>> {
-        reply(self.record(&id).and_then(|(_, record)| record.content(&sha256, MAX_CONTENT)))
+        reply(self.record(&id).and_then(|(_, record)| record.content(&sha256, MAX_CONTENT)), self)
     }
 }
 

@@ -4,6 +4,7 @@
 mod changes;
 mod checkpoints;
 mod host;
+mod http;
 mod process;
 mod tools;
 mod wasi_files;
@@ -14,6 +15,7 @@ use wasmtime::component::{HasSelf, Linker};
 
 pub(crate) use self::changes::Writing;
 pub(crate) use self::host::Reports;
+pub(crate) use self::http::Requests;
 pub(crate) use self::process::Started;
 use crate::runtime::Guest;
 
@@ -39,13 +41,13 @@ pub(crate) mod bindings {
         },
     });
 
-    pub(crate) use exports::mitten::plugin::handler::Guest as Handler;
     pub(crate) use mitten::plugin as wit;
 }
 
 pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
     let mut linker = Linker::new(engine);
     wasmtime_wasi::p2::add_to_linker_async(&mut linker)?;
+    wasmtime_wasi_http::p2::add_only_http_to_linker_async(&mut linker)?;
     bindings::Plugin::add_to_linker::<_, HasSelf<_>>(&mut linker, |guest| guest)?;
     wasi_files::guard(&mut linker)?;
     Ok(linker)
@@ -54,7 +56,8 @@ pub(crate) fn linker(engine: &Engine) -> wasmtime::Result<Linker<Guest>> {
 /// What an import returns: a trap, or a result for the guest.
 type Reply<T> = wasmtime::Result<Result<T, bindings::wit::workspace::Error>>;
 
-fn reply<T>(result: crate::workspace::Result<T>) -> Reply<T> {
+fn reply<T>(result: crate::workspace::Result<T>, guest: &Guest) -> Reply<T> {
+    result.as_ref().err().inspect(|error| guest.scope.note(error));
     Ok(result.map_err(Into::into))
 }
 

@@ -51,7 +51,13 @@ fn check(size: Size) -> Result<Size> {
 
 impl Guest {
     fn owner(&self, program: Option<&str>) -> Result<Owner> {
-        self.scope.authority.process(program).map_err(|refusal| anyhow!(refusal))?;
+        let trail = &self.scope.call.trail;
+        self.scope
+            .authority
+            .process(program)
+            .inspect_err(|refusal| trail.denied(refusal))
+            .map_err(|refusal| anyhow!(refusal))?;
+        program.inspect(|program| trail.used(format!("process:{}", one_line(program, 60))));
         Ok((self.scope.call.caller.clone(), self.scope.authority.granted.name.clone()))
     }
 

@@ -12,6 +12,7 @@ impl Host for Guest {
             "it asked for more than {} calls at once",
             tools::MAX_BATCH
         );
+        self.scope.call.trail.used("tools");
         let call = self.scope.call.through(self.scope.authority.granted.clone());
         let run = |Request { tool, arguments }| {
             let call = call.clone();

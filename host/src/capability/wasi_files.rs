@@ -136,11 +136,11 @@ impl Guest {
             return Err(ErrorCode::NotPermitted.into());
         }
         let path = self.place(at.rep())?.absolute().join(path);
-        let view = self.scope.view(Read).map_err(refusal)?;
-        let place =
-            view.resolve(&path.to_string_lossy(), flags.contains(PathFlags::SYMLINK_FOLLOW)).map_err(refusal)?;
-        let kind = Kind::of(&view.metadata(&place).map_err(refusal)?);
-        Ok((place, kind))
+        let found = self.scope.view(Read).and_then(|view| {
+            let place = view.resolve(&path.to_string_lossy(), flags.contains(PathFlags::SYMLINK_FOLLOW))?;
+            Ok((Kind::of(&view.metadata(&place)?), place))
+        });
+        found.inspect_err(|error| self.scope.note(error)).map(|(kind, place)| (place, kind)).map_err(refusal)
     }
 
     fn open_at(

@@ -47,35 +47,48 @@ impl wit::Host for Guest {
     }
 
     fn stat(&mut self, path: String) -> Reply<wit::Info> {
-        reply(self.scope.view(Read).and_then(|view| {
-            let place = view.resolve(&path, true)?;
-            Ok(info(&place, &view.metadata(&place)?))
-        }))
+        reply(
+            self.scope.view(Read).and_then(|view| {
+                let place = view.resolve(&path, true)?;
+                Ok(info(&place, &view.metadata(&place)?))
+            }),
+            self,
+        )
     }
 
     fn entries(&mut self, path: String) -> Reply<Vec<wit::Entry>> {
-        reply(self.scope.view(Read).and_then(|view| {
-            let folder = view.resolve(&path, true)?;
-            Ok(view.entries(&folder)?.into_iter().map(|(name, kind)| wit::Entry { name, kind: kind.into() }).collect())
-        }))
+        reply(
+            self.scope.view(Read).and_then(|view| {
+                let folder = view.resolve(&path, true)?;
+                Ok(view
+                    .entries(&folder)?
+                    .into_iter()
+                    .map(|(name, kind)| wit::Entry { name, kind: kind.into() })
+                    .collect())
+            }),
+            self,
+        )
     }
 
     fn open(&mut self, path: String) -> Reply<Resource<OpenFile>> {
         match OpenFile::open(self, &path) {
             Ok(file) => Ok(Ok(self.table.push(file)?)),
-            Err(error) => reply(Err(error)),
+            Err(error) => reply(Err(error), self),
         }
     }
 
     fn read(&mut self, path: String, offset: u64, max: u32) -> Reply<Vec<u8>> {
-        reply(OpenFile::open(self, &path).and_then(|file| file.read(offset, max)))
+        reply(OpenFile::open(self, &path).and_then(|file| file.read(offset, max)), self)
     }
 
     fn outer_ignores(&mut self, path: String) -> Reply<Vec<wit::OuterIgnore>> {
         let ignores = self.scope.view(Read).and_then(|view| Ok(view.resolve(&path, true)?.workspace.outer_ignores()));
+        let ignores =
+            ignores.map(|all| if self.scope.authority.narrowing.folders.is_empty() { all } else { Vec::new() });
         reply(
             ignores
                 .map(|ignores| ignores.into_iter().map(|(prefix, bytes)| wit::OuterIgnore { prefix, bytes }).collect()),
+            self,
         )
     }
 }
@@ -87,14 +100,14 @@ impl wit::HostFile for Guest {
     }
 
     fn read(&mut self, file: Resource<OpenFile>, offset: u64, max: u32) -> Reply<Vec<u8>> {
-        reply(self.table.get(&file)?.read(offset, max))
+        reply(self.table.get(&file)?.read(offset, max), self)
     }
 
     async fn sha256(&mut self, file: Resource<OpenFile>) -> Reply<String> {
         let OpenFile { place, file, meta } = self.table.get(&file)?;
         let (place, file, size) = (place.clone(), file.clone(), meta.len());
         let hash = move || hash_file(&file, size).map_err(|error| place.error(error));
-        reply(if size <= INLINE_HASH { hash() } else { tokio::task::spawn_blocking(hash).await? })
+        reply(if size <= INLINE_HASH { hash() } else { tokio::task::spawn_blocking(hash).await? }, self)
     }
 
     fn drop(&mut self, file: Resource<OpenFile>) -> wasmtime::Result<()> {

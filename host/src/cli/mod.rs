@@ -1,6 +1,7 @@
 //! The command line.
 
 mod allow;
+mod log;
 mod plugin;
 mod registries;
 mod sandbox;
@@ -48,13 +49,15 @@ enum Command {
     Tools(tools::List),
     /// Call one tool, and exit with 1 if it fails.
     Call(tools::Call),
-    /// List plugins, and grant or revoke what they ask for.
+    /// Write, install, grant and audit plugins.
     #[command(subcommand)]
     Plugin(plugin::Command),
     /// Let commands reach a host, a local service or a file. With nothing named, offer your registries and what was lately refused.
     Allow(allow::Allow),
     /// Check the command sandbox, and offer the fix if this system denies it.
     Sandbox,
+    /// Show the latest calls, what they used, and what they were denied.
+    Log(log::Log),
     #[command(hide = true)]
     Compile,
     #[command(hide = true)]
@@ -78,14 +81,17 @@ pub(crate) fn run() -> Result<ExitCode> {
     let code = runtime.block_on(async {
         let server = match command {
             // These are about the user, and work from any folder.
-            Some(Command::Plugin(_) | Command::Allow(_) | Command::Sandbox) => Server::new(home, settings, Vec::new())?,
+            Some(Command::Plugin(_) | Command::Allow(_) | Command::Sandbox | Command::Log(_)) => {
+                Server::new(home, settings, Vec::new())?
+            }
             _ => Server::start(home, settings).await?,
         };
         let work = async {
             match command {
                 Some(Command::Tools(list)) => list.run(server).await,
                 Some(Command::Call(call)) => call.run(server).await,
-                Some(Command::Plugin(command)) => command.run(server).await.map(|()| ExitCode::SUCCESS),
+                Some(Command::Plugin(command)) => command.run(server).await,
+                Some(Command::Log(log)) => log.run(server).map(|()| ExitCode::SUCCESS),
                 Some(Command::Allow(allow)) => allow.run(server).map(|()| ExitCode::SUCCESS),
                 Some(Command::Sandbox) => sandbox::run(server).map(|()| ExitCode::SUCCESS),
                 _ => mcp::stdio::serve(server).await.map(|()| ExitCode::SUCCESS),

@@ -11,6 +11,7 @@ use parking_lot::Mutex;
 
 pub(crate) use self::process::{Owner, Process, Spec};
 use crate::admission::Admission;
+use crate::audit_log::{Entry, Trail};
 use crate::policy::{Refused, Wish};
 use crate::sandbox::Sandbox;
 use crate::server::Server;
@@ -76,9 +77,22 @@ impl Commands {
     }
 
     /// Says what was refused, and the exact line that would allow it.
-    pub(crate) fn refuse(&self, server: &Server, what: &str, wish: &Wish) -> String {
+    pub(crate) fn refuse(&self, server: &'static Server, what: &str, wish: &Wish) -> String {
+        let (mut entry, trail) = (Entry::default(), Trail::default());
+        trail.denied(what);
+        (entry.caller, entry.tool, entry.outcome, entry.trail) =
+            ("a command".into(), "sandbox".into(), "denied".into(), trail.take());
+        server.log.record(server, entry);
         Refused::note(&server.home, wish);
         self.note(format!("{what}. If it is needed, ask the user to run: mitten allow {}", wish.arguments()))
+    }
+
+    pub(crate) fn stop_those_of(&self, plugin: &str) {
+        self.processes
+            .lock()
+            .iter()
+            .filter(|process| process.owner.1 == plugin)
+            .for_each(|it| it.begin_stop("its plugin lost its grant"));
     }
 
     /// Ends every process, and waits until they are gone.

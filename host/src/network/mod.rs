@@ -1,5 +1,6 @@
 //! The one door for outbound connections, and the ways in and out of the commands' network.
 
+pub(crate) mod http;
 pub(crate) mod ports;
 pub(crate) mod proxy;
 mod rules;
@@ -9,6 +10,7 @@ use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::time::Duration;
 
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 
 use self::rules::Reach;
@@ -39,28 +41,55 @@ enum Route {
     Proxy(TcpStream, Upstream),
 }
 
-/// All that the user has allowed, as of now.
-fn rules(server: &Server) -> Vec<Rule> {
-    let settings = &server.settings;
-    if settings.commands.network == Network::Off {
-        return Vec::new();
+impl Route {
+    /// A stream of bytes to the target itself.
+    async fn tunnel(self, target: &Target) -> io::Result<TcpStream> {
+        let (mut proxy, Upstream { authorization, .. }) = match self {
+            Self::Direct(stream) => return Ok(stream),
+            Self::Proxy(stream, upstream) => (stream, upstream),
+        };
+        proxy
+            .write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes())
+            .await?;
+        let mut reply = Vec::new();
+        while !reply.ends_with(b"\r\n\r\n") && reply.len() < 64 << 10 {
+            reply.push(tokio::time::timeout(CONNECT_TIME, proxy.read_u8()).await??);
+        }
+        let status = String::from_utf8_lossy(reply.get(9..12).unwrap_or_default());
+        if status.starts_with('2') {
+            Ok(proxy)
+        } else {
+            Err(io::Error::other(format!("the user's proxy answered {status}")))
+        }
     }
+}
+
+/// What commands may reach, as of now.
+fn rules(server: &Server) -> Vec<Rule> {
+    if server.settings.commands.network == Network::Off { Vec::new() } else { operators_rules(server) }
+}
+
+/// All that the user has allowed or vouched for.
+fn operators_rules(server: &Server) -> Vec<Rule> {
+    let settings = &server.settings;
     let allowed = Allowed::load(&server.home).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
     let all = allowed.hosts.iter().chain(&settings.commands.allow_hosts).chain(&settings.network.allow_private);
     all.filter_map(|rule| Rule::parse(rule).ok()).collect()
 }
 
-async fn connect(server: &Server, target: &Target) -> Result<Route, Failure> {
-    let rules = rules(server);
+/// `granted`: the target is allowed to lead this far, whatever the rules say.
+async fn connect(rules: &[Rule], granted: Option<Reach>, target: &Target) -> Result<Route, Failure> {
     let unreachable = |error| Failure::Unreachable(target.clone(), error);
-    if rules.iter().any(|rule| rule.reach(target).is_some())
+    let allowed = rules.iter().filter_map(|rule| rule.reach(target)).max().max(granted);
+    let spelled = target.host.parse().map_or(Reach::Public, Reach::of);
+    if allowed >= Some(spelled)
         && let Some(upstream) = Upstream::for_target(target, |name| std::env::var(name).ok()).map_err(unreachable)?
     {
         // The user's proxy resolves the name, and answers for where it leads.
         let addresses = resolve(&upstream.address).await.map_err(unreachable)?;
         return Ok(Route::Proxy(first_to_answer(addresses).await.map_err(unreachable)?, upstream));
     }
-    first_to_answer(checked_addresses(&rules, target, resolve(target)).await?)
+    first_to_answer(checked_addresses(rules, granted, target, resolve(target)).await?)
         .await
         .map(Route::Direct)
         .map_err(unreachable)
@@ -69,11 +98,12 @@ async fn connect(server: &Server, target: &Target) -> Result<Route, Failure> {
 /// The name is resolved once, and only if it is allowed: a look-up alone can carry data out.
 async fn checked_addresses(
     rules: &[Rule],
+    granted: Option<Reach>,
     target: &Target,
     resolved: impl Future<Output = io::Result<Vec<SocketAddr>>>,
 ) -> Result<Vec<SocketAddr>, Failure> {
     let reach = |target: &Target| rules.iter().filter_map(|rule| rule.reach(target)).max();
-    let allowed = reach(target).ok_or_else(|| Failure::NotAllowed(target.clone()))?;
+    let allowed = reach(target).max(granted).ok_or_else(|| Failure::NotAllowed(target.clone()))?;
     let addresses = resolved.await.map_err(|error| Failure::Unreachable(target.clone(), error))?;
     let named = |address: &SocketAddr| Target::parse(&address.to_string(), 0).ok();
     let is_open = |address: &SocketAddr| {
@@ -138,7 +168,7 @@ mod tests {
                 .map(|address| (address.parse::<std::net::IpAddr>().expect("no look-up"), 443).into())
                 .collect())
         };
-        let open = checked_addresses(&rules, &target, resolved).await.map_err(|failure| failure.to_string())?;
+        let open = checked_addresses(&rules, None, &target, resolved).await.map_err(|failure| failure.to_string())?;
         Ok(open.iter().map(|address| address.ip().to_string()).collect::<Vec<_>>().join(" "))
     }
 
@@ -149,5 +179,16 @@ mod tests {
         assert!(check("a.test", "a.test", "169.254.169.254").await.unwrap_err().contains("not a public address"));
         assert!(check("*.a.test", "x.a.test", "10.0.0.1").await.unwrap_err().contains("leads to 10.0.0.1:443"));
         assert_eq!(check("a.test localhost:443", "a.test", "127.0.0.1 127.0.0.2").await.unwrap(), "127.0.0.1");
+    }
+
+    #[tokio::test]
+    async fn a_plugins_host_must_be_public() {
+        let target = Target::parse("a.test", 443).unwrap();
+        let check = async |address: [u8; 4]| {
+            checked_addresses(&[], Some(Reach::Public), &target, async { Ok(vec![(address, 443).into()]) })
+                .await
+                .is_ok()
+        };
+        assert!(check([93, 184, 216, 34]).await && !check([10, 0, 0, 1]).await && !check([203, 0, 113, 1]).await);
     }
 }

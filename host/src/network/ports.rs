@@ -56,7 +56,7 @@ impl Ports {
         for port in wanted {
             self.inside.entry(port).or_insert_with(|| {
                 let relay = move |client| async move {
-                    let Route::Direct(service) = connect(server, &Target::local(port)).await? else {
+                    let Route::Direct(service) = connect(&rules(server), None, &Target::local(port)).await? else {
                         bail!("not local")
                     };
                     join(client, service).await

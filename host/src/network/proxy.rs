@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Failure, Route, Target, connect, ports, report};
+use super::{Failure, Route, Target, connect, ports, report, rules};
 use crate::server::Server;
 
 const MAX_HEAD: usize = 64 << 10;
@@ -53,7 +53,14 @@ async fn relay(server: &'static Server, mut client: TcpStream) -> Result<()> {
         Ok(request) => request,
         Err(error) => return answer(&mut client, "400 Bad Request", &format!("Not a proxy request: {error:#}.")).await,
     };
-    let (mut remote, upstream) = match connect(server, &target).await {
+    let open = async {
+        let route = connect(&rules(server), None, &target).await?;
+        if plain.is_some() {
+            return Ok(route);
+        }
+        route.tunnel(&target).await.map(Route::Direct).map_err(|error| Failure::Unreachable(target.clone(), error))
+    };
+    let (mut remote, upstream) = match open.await {
         Ok(Route::Direct(remote)) => (remote, None),
         Ok(Route::Proxy(remote, upstream)) => (remote, Some(upstream.authorization)),
         Err(failure) => {
@@ -62,16 +69,7 @@ async fn relay(server: &'static Server, mut client: TcpStream) -> Result<()> {
         }
     };
     match (plain, upstream) {
-        (None, None) => client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?,
-        (None, Some(authorization)) => {
-            remote
-                .write_all(format!("CONNECT {target} HTTP/1.1\r\nHost: {target}\r\n{authorization}\r\n").as_bytes())
-                .await?;
-            // Left open after a refusal, the connection would let a command ask the proxy for any host.
-            let reply = tokio::time::timeout(HEAD_TIME, read_head(&mut remote)).await??;
-            client.write_all(&reply).await?;
-            ensure!(reply.get(8..10) == Some(b" 2"), "the user's proxy refused");
-        }
+        (None, _) => client.write_all(b"HTTP/1.1 200 Connection established\r\n\r\n").await?,
         (Some(Plain { method, path, headers, .. }), None) => {
             remote.write_all(&[format!("{method} {path} HTTP/1.1\r\n").as_bytes(), &headers].concat()).await?;
         }
@@ -79,7 +77,7 @@ async fn relay(server: &'static Server, mut client: TcpStream) -> Result<()> {
             remote
                 .write_all(&[format!("{method} {url} HTTP/1.1\r\n{authorization}").as_bytes(), &headers].concat())
                 .await?;
-            // For the same reason, nothing is passed on after this request's body.
+            // Nothing is passed on after this request's body, or a command could ask the proxy for any host.
             let (from_client, mut to_client) = client.split();
             tokio::io::copy(&mut (&received[length..]).chain(from_client).take(body_length(&headers)), &mut remote)
                 .await?;
@@ -88,14 +86,6 @@ async fn relay(server: &'static Server, mut client: TcpStream) -> Result<()> {
     }
     remote.write_all(&received[length..]).await?;
     ports::join(client, remote).await
-}
-
-async fn read_head(stream: &mut TcpStream) -> Result<Vec<u8>> {
-    let mut head = Vec::new();
-    while !head.ends_with(b"\r\n\r\n") && head.len() < MAX_HEAD {
-        head.push(stream.read_u8().await?);
-    }
-    Ok(head)
 }
 
 fn body_length(headers: &[u8]) -> u64 {

@@ -55,6 +55,16 @@ impl Rule {
         self.port.filter(|_| self.host == LOCALHOST)
     }
 
+    pub(crate) fn covers(&self, target: &Target) -> bool {
+        self.reach(target).is_some()
+    }
+
+    /// Whether it allows all that `other` does.
+    pub(crate) fn includes(&self, other: &Self) -> bool {
+        let ports = other.port.map_or(WEB_PORTS.to_vec(), |port| vec![port]);
+        ports.into_iter().all(|port| self.covers(&Target { host: other.host.clone(), port }))
+    }
+
     pub(super) fn reach(&self, target: &Target) -> Option<Reach> {
         if !self.port.map_or(WEB_PORTS.contains(&target.port), |port| port == target.port) {
             return None;
@@ -88,7 +98,7 @@ impl Target {
         Self { host: LOCALHOST.into(), port }
     }
 
-    pub(super) fn is_local(&self) -> bool {
+    pub(crate) fn is_local(&self) -> bool {
         self.host == LOCALHOST
     }
 

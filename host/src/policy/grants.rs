@@ -15,10 +15,23 @@ pub(crate) struct Grants {
     plugins: BTreeMap<String, Grant>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Grant {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Grant {
     sha256: String,
+    /// The keys of what was asked and agreed to.
     granted: Vec<String>,
+    #[serde(default)]
+    pub narrowing: Narrowing,
+}
+
+/// How a grant is less than what was asked. An empty list narrows nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
+pub(crate) struct Narrowing {
+    pub read_only: bool,
+    /// Relative to each workspace.
+    pub folders: Vec<String>,
+    pub hosts: Vec<String>,
 }
 
 impl Grants {
@@ -30,15 +43,31 @@ impl Grants {
         stored::load(&Self::path(home))
     }
 
-    /// Whether the component with this digest may have all that its manifest asks.
-    pub(crate) fn cover(&self, manifest: &Manifest, sha256: &str) -> bool {
+    /// The terms on which the component with this digest may run. None if it is held.
+    pub(crate) fn terms(&self, manifest: &Manifest, sha256: &str) -> Option<Narrowing> {
         let grant = self.plugins.get(&manifest.name).filter(|grant| grant.sha256 == sha256);
-        manifest.asks().iter().all(|ask| grant.is_some_and(|grant| grant.granted.contains(&ask.key)))
+        let is_covered = manifest.asks().iter().all(|ask| grant.is_some_and(|grant| grant.granted.contains(&ask.key)));
+        is_covered.then(|| grant.map(|grant| grant.narrowing.clone()).unwrap_or_default())
     }
 
-    pub(crate) fn grant(home: &Home, manifest: &Manifest, sha256: &str) -> Result<()> {
-        let grant = Grant { sha256: sha256.into(), granted: manifest.asks().into_iter().map(|ask| ask.key).collect() };
+    pub(crate) fn grant(home: &Home, manifest: &Manifest, sha256: &str, narrowing: Narrowing) -> Result<()> {
+        let grant = Grant {
+            sha256: sha256.into(),
+            granted: manifest.asks().into_iter().map(|ask| ask.key).collect(),
+            narrowing,
+        };
         Self::update(home, |plugins| _ = plugins.insert(manifest.name.clone(), grant))
+    }
+
+    /// Passes a grant on to a version that is known to come from the same author. It covers no more than it did.
+    pub(crate) fn pass_on(home: &Home, name: &str, from: &str, to: &str) -> Result<()> {
+        Self::update(home, |plugins| {
+            plugins
+                .get_mut(name)
+                .filter(|grant| grant.sha256 == from)
+                .into_iter()
+                .for_each(|grant| grant.sha256 = to.into());
+        })
     }
 
     /// Returns whether there was a grant.

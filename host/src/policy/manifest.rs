@@ -3,13 +3,15 @@
 use anyhow::{Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::Narrowing;
 use crate::files::one_line;
+use crate::network::Rule;
 use crate::settings::strict;
 
 /// The `mitten:plugin` package that this host implements, as `0.1.PATCH`.
 const WIT_PATCH: u32 = 0;
-const WASI_PACKAGES: [&str; 6] =
-    ["wasi:cli", "wasi:clocks", "wasi:filesystem", "wasi:io", "wasi:random", "wasi:sockets"];
+const WASI_PACKAGES: [&str; 7] =
+    ["wasi:cli", "wasi:clocks", "wasi:filesystem", "wasi:http", "wasi:io", "wasi:random", "wasi:sockets"];
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -35,6 +37,7 @@ pub(crate) struct Capabilities {
     workspace: Option<Workspace>,
     tools: Option<Tools>,
     process: Option<Process>,
+    http: Option<Http>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -56,6 +59,13 @@ struct Tools {
 struct Process {
     /// `*` is any.
     programs: Vec<String>,
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Http {
+    hosts: Vec<String>,
     why: String,
 }
 
@@ -90,7 +100,72 @@ impl Manifest {
             (1..=32).contains(&manifest.name.len()) && manifest.name.chars().all(allowed),
             "the name must be 1 to 32 letters, digits, `_` or `-`"
         );
+        manifest
+            .capabilities
+            .http
+            .iter()
+            .flat_map(|http| &http.hosts)
+            .try_for_each(|host| Rule::parse(host).map(drop))?;
         Ok(manifest)
+    }
+
+    /// For a component that has none: it asks for nothing.
+    pub(crate) fn named(name: &str) -> Result<Self> {
+        Self::parse(&format!("name = {}", toml::Value::from(name)))
+    }
+
+    pub(crate) fn hosts(&self) -> impl Iterator<Item = Rule> {
+        self.capabilities.http.iter().flat_map(|http| &http.hosts).filter_map(|host| Rule::parse(host).ok())
+    }
+
+    /// Whether it can have commands or other tools do what it could not itself.
+    pub(crate) fn acts_through_others(&self) -> bool {
+        self.may_run(None) || self.capabilities.tools.is_some()
+    }
+
+    /// What its capabilities allow together that none does alone. Each completes "it".
+    pub(crate) fn dangers(&self) -> Vec<&'static str> {
+        let (is_online, access) = (self.hosts().next().is_some(), self.workspace_access());
+        let dangers = [
+            (
+                is_online && (access.is_some() || self.acts_through_others()),
+                "can read your files and reach the network, so it could send them out",
+            ),
+            (
+                is_online && (access == Some(Access::Write) || self.may_run(None)),
+                "can reach the network and change your files, so it could plant what it downloads",
+            ),
+            (self.may_run(None), "runs commands, which can read your files and reach the hosts that you allow"),
+        ];
+        dangers.into_iter().filter_map(|(holds, danger)| holds.then_some(danger)).collect()
+    }
+
+    /// The keys of what a grant on these terms gives.
+    pub(crate) fn granted(&self, Narrowing { read_only, folders, hosts }: &Narrowing) -> Vec<String> {
+        let narrow = |key: String| match key.split_once(':') {
+            Some(("http", _)) if !hosts.is_empty() => None,
+            Some(("workspace", access)) => {
+                let within = if folders.is_empty() { String::new() } else { format!(" in {}", folders.join(" and ")) };
+                Some(format!("workspace:{}{within}", if *read_only { "read" } else { access }))
+            }
+            _ => Some(key),
+        };
+        self.asks()
+            .into_iter()
+            .map(|ask| ask.key)
+            .filter_map(narrow)
+            .chain(hosts.iter().map(|host| format!("http:{host}")))
+            .collect()
+    }
+
+    pub(crate) fn import_name(interface: &str) -> String {
+        format!("mitten:plugin/{interface}@0.1.{WIT_PATCH}")
+    }
+
+    /// The interfaces that it may import.
+    pub(crate) fn interfaces(&self) -> impl Iterator<Item = &'static str> {
+        let all = ["host", "workspace", "checkpoints", "changes", "tools", "process"];
+        all.into_iter().filter(|name| self.check_import(&Self::import_name(name)).is_ok())
     }
 
     pub(crate) fn workspace_access(&self) -> Option<Access> {
@@ -131,6 +206,13 @@ impl Manifest {
                 ask(format!("process:{program}"), what, Some(why));
             }
         }
+        for host in self.hosts() {
+            ask(
+                format!("http:{host}"),
+                format!("Send requests to {host}"),
+                self.capabilities.http.as_ref().map(|http| &http.why),
+            );
+        }
         if let Some(seconds) = self.limits.time_s {
             ask(format!("time_s:{seconds}"), format!("Run for up to {seconds} s in a call"), None);
         }
@@ -163,6 +245,21 @@ impl Manifest {
         };
         ensure!(declared, "it imports {import}, but its manifest does not declare the capability {needed}");
         Ok(())
+    }
+}
+
+/// The capability that an import would use. None if it is harmless.
+pub(crate) fn capability_of_import(import: &str) -> Option<&'static str> {
+    match import.split('@').next()? {
+        "mitten:plugin/workspace"
+        | "mitten:plugin/checkpoints"
+        | "mitten:plugin/changes"
+        | "wasi:filesystem/preopens" => Some("workspace"),
+        "mitten:plugin/tools" => Some("tool"),
+        "mitten:plugin/process" => Some("process"),
+        "wasi:http/outgoing-handler" => Some("http"),
+        "wasi:sockets/instance-network" => Some("sockets (never granted)"),
+        _ => None,
     }
 }
 

@@ -4,7 +4,7 @@
 mod allowed;
 mod grants;
 mod manifest;
-mod stored;
+pub(crate) mod stored;
 
 use std::fmt;
 use std::sync::Arc;
@@ -12,8 +12,9 @@ use std::sync::Arc;
 use serde::Deserialize;
 
 pub(crate) use self::allowed::{Allowed, Refused, Wish};
-pub(crate) use self::grants::Grants;
-pub(crate) use self::manifest::{Access, Manifest};
+pub(crate) use self::grants::{Grants, Narrowing};
+pub(crate) use self::manifest::{Access, Manifest, capability_of_import};
+use crate::network::Rule;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, clap::ValueEnum)]
 #[serde(rename_all = "lowercase")]
@@ -67,13 +68,23 @@ impl Caller {
 
 /// What one call of one plugin may do.
 pub(crate) struct Authority {
-    /// A plugin runs only once all that its manifest asks is granted.
+    /// A plugin runs only once what its manifest asks is granted, less any narrowing.
     pub granted: Arc<Manifest>,
+    pub narrowing: Arc<Narrowing>,
     /// None while the plugin is only being asked for its catalogue.
     pub mode: Option<Mode>,
 }
 
 impl Authority {
+    pub(crate) fn hosts(&self) -> Vec<Rule> {
+        let narrowed = self.narrowing.hosts.iter().filter_map(|host| Rule::parse(host).ok());
+        match self.mode {
+            None => Vec::new(),
+            Some(_) if self.narrowing.hosts.is_empty() => self.granted.hosts().collect(),
+            Some(_) => narrowed.filter(|rule| self.granted.hosts().any(|asked| asked.includes(rule))).collect(),
+        }
+    }
+
     /// With no program named: whether it may run any at all.
     pub(crate) fn process(&self, program: Option<&str>) -> Result<(), String> {
         match self.mode {
@@ -93,7 +104,12 @@ impl Authority {
             Some(mode) if mode.workspace() < Some(needed) => Err(format!(
                 "In {mode} mode tools cannot {verb} the workspace. Only the user can change that, with `--mode build`."
             )),
-            Some(_) if self.granted.workspace_access() >= Some(needed) => Ok(()),
+            Some(_)
+                if self.granted.workspace_access() >= Some(needed)
+                    && !(self.narrowing.read_only && needed == Access::Write) =>
+            {
+                Ok(())
+            }
             _ => Err(format!("The plugin {} has no grant to {verb} the workspace.", self.granted.name)),
         }
     }

@@ -18,7 +18,7 @@ struct Versioned<T> {
     content: T,
 }
 
-pub(super) fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
+pub(crate) fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     let read = || {
         let Some(bytes) = files::read_optional(path)? else { return Ok(T::default()) };
         let Versioned { version, content } = serde_json::from_slice::<Versioned<serde_json::Value>>(&bytes)?;
@@ -28,7 +28,7 @@ pub(super) fn load<T: DeserializeOwned + Default>(path: &Path) -> Result<T> {
     read().with_context(|| format!("{} cannot be read", path.display()))
 }
 
-pub(super) fn update<T: Serialize + DeserializeOwned + Default, R>(
+pub(crate) fn update<T: Serialize + DeserializeOwned + Default, R>(
     path: &Path,
     change: impl FnOnce(&mut T) -> R,
 ) -> Result<R> {

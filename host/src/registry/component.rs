@@ -4,28 +4,45 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 use wasmparser::{Chunk, Parser, Payload, Validator};
 
+use super::plain;
 use crate::files;
 use crate::policy::Manifest;
 
 const MAX_SECTION: usize = 4 << 20;
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub(super) struct Description {
+pub(crate) struct Description {
     /// TOML.
     pub manifest: Option<String>,
     /// JSON.
     pub tools: Option<String>,
-    imports: Vec<String>,
+    pub imports: Vec<String>,
     exports: Vec<String>,
 }
 
 impl Description {
     /// Checks every byte, so that a half-copied file is found out now and not on a call.
-    pub(super) fn validated(wasm: &[u8]) -> Result<Self> {
+    /// `beside` is a manifest that takes the place of its own, and `stem` names one that has neither.
+    pub(crate) fn validated(wasm: &[u8], beside: Option<String>, stem: &str) -> Result<Self> {
         ensure!(!Parser::is_core_wasm(wasm), "it is a core module, not a component: build it for wasm32-wasip2");
         ensure!(Parser::is_component(wasm), "it is not a WebAssembly component");
         Validator::new().validate_all(wasm).context("it is damaged or only half copied")?;
-        Self::read(wasm)
+        let mut description = Self::read(wasm)?;
+        let name: String = stem
+            .replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_")
+            .chars()
+            .take(32)
+            .collect();
+        description.manifest = beside.or(description.manifest).or(Some(format!("name = '{name}'")));
+        if !description.exports.iter().any(|name| name.starts_with("mitten:plugin/handler@")) {
+            let tools = plain::tools(wasm).context("its exports cannot be read")?;
+            ensure!(
+                !tools.is_empty(),
+                "it exports no function that could be a tool: it is a command, or only half copied"
+            );
+            description.tools = Some(serde_json::json!({ "tools": tools }).to_string());
+        }
+        description.checked_manifest().map(|_| description)
     }
 
     pub(super) fn read(mut wasm: &[u8]) -> Result<Self> {
@@ -73,11 +90,28 @@ impl Description {
 
     /// The manifest, once the component is known to keep to it.
     pub(super) fn checked_manifest(&self) -> Result<Manifest> {
-        let is_plugin = self.exports.iter().any(|name| name.starts_with("mitten:plugin/handler@"));
-        ensure!(is_plugin, "it does not export mitten:plugin/handler: it is half copied, or not a mitten plugin");
-        let text = self.manifest.as_deref().context("it has no manifest, built in or beside it as NAME.toml")?;
-        let manifest = Manifest::parse(text).context("its manifest")?;
+        let manifest =
+            Manifest::parse(self.manifest.as_deref().context("it has no manifest")?).context("its manifest")?;
+        self.exports
+            .iter()
+            .filter(|name| name.starts_with("mitten:"))
+            .try_for_each(|name| manifest.check_import(&name.replace("/handler@", "/types@")))?;
         self.imports.iter().try_for_each(|import| manifest.check_import(import))?;
         Ok(manifest)
     }
+}
+
+/// Adds the sections that the Rust SDK's macro would, to a component and its tools.
+pub(crate) fn with_sections((mut wasm, tools): (Vec<u8>, String), manifest: &str) -> Vec<u8> {
+    // The program may have printed other things first.
+    let tools = format!(r#"{{"tools":{}}}"#, tools.lines().last().unwrap_or_default());
+    for (name, text) in [("mitten:manifest", manifest), ("mitten:tools", &tools)] {
+        let size = (1 + name.len() + text.len()) as u32;
+        // A section's id is 0, and its size is in LEB128, which may be padded.
+        wasm.extend(
+            [0].into_iter().chain((0..5).map(|at| (size >> (7 * at)) as u8 & 0x7F | if at < 4 { 0x80 } else { 0 })),
+        );
+        wasm.extend([&[name.len() as u8], name.as_bytes(), text.as_bytes()].concat());
+    }
+    wasm
 }

@@ -14,7 +14,7 @@ use crate::policy::Grants;
 use crate::settings::Home;
 
 const VERSION: u32 = 1;
-const MAX_COMPONENT_MB: u64 = 256;
+pub(crate) const MAX_COMPONENT_MB: u64 = 256;
 
 /// The state of every file that bears on which plugins there are.
 pub(super) type Stamps = BTreeMap<PathBuf, Stamp>;
@@ -58,9 +58,9 @@ pub(super) fn read(home: &Home, file: &Path, stamps: &Stamps) -> (Option<Snapsho
     let inspect = || -> Result<Snapshot> {
         ensure!(file.metadata()?.len() <= MAX_COMPONENT_MB << 20, "it is larger than {MAX_COMPONENT_MB} MB");
         let wasm = files::read_optional(file)?.context("it is gone")?;
-        let mut description = Description::validated(&wasm)?;
-        description.manifest = files::read_optional(&beside)?.map(|bytes| files::text(&bytes)).or(description.manifest);
-        description.checked_manifest()?;
+        let manifest = files::read_optional(&beside)?.map(|bytes| files::text(&bytes));
+        let description =
+            Description::validated(&wasm, manifest, &file.file_stem().unwrap_or_default().to_string_lossy())?;
         let snapshot = Snapshot { version: VERSION, stamps, sha256: files::sha256(&wasm), description };
         let json = serde_json::to_vec(&snapshot)?;
         if let Err(error) =

@@ -2,6 +2,7 @@
 
 mod component;
 mod folder;
+mod plain;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
@@ -12,10 +13,11 @@ use anyhow::{Context, Result};
 use serde::Deserialize;
 use tokio::sync::watch;
 
-use self::component::Description;
+pub(crate) use self::component::{Description, with_sections};
+pub(crate) use self::folder::MAX_COMPONENT_MB;
 use self::folder::Stamps;
 use crate::files::{self, Stamp};
-use crate::policy::{Caller, Grants, Mode};
+use crate::policy::{Caller, Grants, Mode, Narrowing};
 use crate::runtime::{Origin, Plugin};
 use crate::server::Server;
 use crate::settings::Settings;
@@ -49,7 +51,10 @@ pub(crate) struct Entry {
     /// It asks for more than was granted, so none of it runs.
     pub held: bool,
     pub tools: Vec<Arc<Tool>>,
-    problems: Vec<String>,
+    pub imports: Vec<String>,
+    /// It is asked for more tools when it is loaded.
+    pub is_dynamic: bool,
+    pub problems: Vec<String>,
 }
 
 /// The `mitten:tools` section.
@@ -58,26 +63,50 @@ struct Embedded {
     #[serde(default)]
     dynamic: bool,
     tools: Vec<serde_json::Value>,
+    #[serde(skip)]
+    imports: Vec<String>,
 }
 
 impl Embedded {
     fn of(description: &Description) -> Result<Self> {
-        let Some(json) = &description.tools else { return Ok(Self { dynamic: true, tools: Vec::new() }) };
-        serde_json::from_str(json).context("its list of tools cannot be read")
+        let json = description.tools.as_deref().unwrap_or(r#"{"dynamic":true,"tools":[]}"#);
+        Ok(Self {
+            imports: description.imports.clone(),
+            ..serde_json::from_str(json).context("its list of tools cannot be read")?
+        })
     }
 }
 
 impl Entry {
-    fn new(plugin: Arc<Plugin>, file: Option<PathBuf>, held: bool, specs: Result<Vec<serde_json::Value>>) -> Arc<Self> {
+    /// `more`: the tools that it gave when it was asked.
+    fn new(
+        plugin: Arc<Plugin>,
+        file: Option<PathBuf>,
+        held: bool,
+        Embedded { dynamic, tools: specs, imports }: Embedded,
+        more: Result<Vec<serde_json::Value>>,
+    ) -> Arc<Self> {
         let (mut tools, mut problems) = (Vec::new(), Vec::new());
         let mut report = |error| problems.push(format!("The plugin {}: {error:#}.", plugin.manifest.name));
-        for spec in specs.map_err(&mut report).unwrap_or_default() {
+        for spec in specs.into_iter().chain(more.map_err(&mut report).unwrap_or_default()) {
             match Tool::of_plugin(&plugin, &spec) {
                 Ok(tool) => tools.push(Arc::new(tool)),
                 Err(error) => report(error),
             }
         }
-        Arc::new(Self { plugin, file, held, tools, problems })
+        Arc::new(Self { plugin, file, held, tools, imports, is_dynamic: dynamic, problems })
+    }
+
+    /// A component that is not installed, to be looked at.
+    pub(crate) fn unloaded(
+        server: &Server,
+        description: &Description,
+        sha256: &str,
+        wasm: &Arc<[u8]>,
+    ) -> Result<Arc<Self>> {
+        let (manifest, origin) = (description.checked_manifest()?, Origin::Memory(wasm.clone()));
+        let plugin = Plugin::new(manifest, Narrowing::default(), sha256.into(), origin, &server.settings)?;
+        Ok(Self::new(plugin, None, true, Embedded::of(description)?, Ok(Vec::new())))
     }
 
     pub(crate) fn state(&self) -> &'static str {
@@ -159,8 +188,14 @@ impl Registry {
     pub(crate) fn new(settings: &Settings) -> Result<Self> {
         let entry = |&(sha256, wasm): &(&str, &'static [u8])| {
             let description = Description::read(wasm)?;
-            let plugin = Plugin::new(description.checked_manifest()?, sha256.into(), Origin::BuiltIn(wasm), settings)?;
-            Ok(Entry::new(plugin, None, false, Embedded::of(&description).map(|embedded| embedded.tools)))
+            let plugin = Plugin::new(
+                description.checked_manifest()?,
+                Narrowing::default(),
+                sha256.into(),
+                Origin::BuiltIn(wasm),
+                settings,
+            )?;
+            Ok(Entry::new(plugin, None, false, Embedded::of(&description)?, Ok(Vec::new())))
         };
         let catalogue = Catalogue::new(BUILT_IN.iter().map(entry).collect::<Result<_>>()?, Vec::new(), Stamps::new());
         Ok(Self { current: watch::Sender::new(Arc::new(catalogue)), scanning: tokio::sync::Mutex::default() })
@@ -191,11 +226,19 @@ impl Registry {
         if stamps == old.stamps {
             return old;
         }
-        let Ok(new) = server.runtime.workers().spawn(scan(server, old.clone(), stamps)).await.map(Arc::new) else {
+        let Ok(new) = server.runtime.workers().spawn(scan(server, old.clone(), stamps, true)).await.map(Arc::new)
+        else {
             return old;
         };
         let known: Vec<_> = old.notices().collect();
         new.notices().filter(|notice| !known.contains(notice)).for_each(|notice| tracing::warn!("{notice}"));
+        for Entry { plugin, .. } in old.plugins.iter().filter(|entry| !entry.held).map(|entry| &**entry) {
+            let name = &plugin.manifest.name;
+            if new.plugin(name).is_none_or(|now| now.held || now.plugin.narrowing != plugin.narrowing) {
+                plugin.revoked.cancel();
+                server.commands.stop_those_of(name);
+            }
+        }
         self.current.send_replace(new.clone());
         new
     }
@@ -226,16 +269,22 @@ impl Registry {
     }
 }
 
-async fn scan(server: &'static Server, old: Arc<Catalogue>, stamps: Stamps) -> Catalogue {
+/// What is installed, found without running any of it. A tool that depends on settings is left out.
+pub(crate) async fn without_running(server: &'static Server) -> Arc<Catalogue> {
+    let built_in = server.registry.current.borrow().clone();
+    Arc::new(scan(server, built_in, folder::stamps(&server.home), false).await)
+}
+
+async fn scan(server: &'static Server, old: Arc<Catalogue>, stamps: Stamps, may_run: bool) -> Catalogue {
     let (home, mut problems) = (&server.home, Vec::new());
     let grants = Grants::load(home).map_err(|error| problems.push(format!("{error:#}."))).unwrap_or_default();
     let mut entries: Vec<_> = old.plugins.iter().filter(|entry| entry.file.is_none()).cloned().collect();
     for file in stamps.keys().filter(|path| path.extension().is_some_and(|extension| extension == "wasm")) {
-        let (snapshot, problem) = tokio::task::block_in_place(|| folder::read(home, file, &stamps));
+        let (snapshot, problem) = folder::read(home, file, &stamps);
         let outcome = if snapshot.is_some() { "Its previous version stays in use." } else { "It is not loaded." };
         problems.extend(problem.map(|problem| format!("{}: {problem:#}. {outcome}", file.display())));
         let Some(snapshot) = snapshot else { continue };
-        match entry(server, &old, &grants, file, snapshot).await {
+        match entry(server, &old, &grants, file, snapshot, may_run).await {
             Ok(entry) => entries.push(entry),
             Err(error) => problems.push(format!("{}: {error:#}. It is not loaded.", file.display())),
         }
@@ -250,28 +299,30 @@ async fn entry(
     grants: &Grants,
     file: &PathBuf,
     snapshot: folder::Snapshot,
+    may_run: bool,
 ) -> Result<Arc<Entry>> {
     let manifest = snapshot.description.checked_manifest()?;
-    let held = !grants.cover(&manifest, &snapshot.sha256);
+    let terms = grants.terms(&manifest, &snapshot.sha256);
+    let (held, narrowing) = (terms.is_none(), terms.unwrap_or_default());
     // An unchanged plugin keeps its compiled code and its residents.
     let is_same = |old: &&Arc<Entry>| {
         (old.file.as_ref(), old.held, &old.plugin.sha256, &*old.plugin.manifest)
             == (Some(file), held, &snapshot.sha256, &manifest)
+            && *old.plugin.narrowing == narrowing
     };
     if let Some(unchanged) = old.plugin(&manifest.name).filter(is_same) {
         return Ok(unchanged.clone());
     }
     let origin = Origin::Files(vec![file.clone(), folder::kept(&server.home, file)]);
-    let plugin = Plugin::new(manifest, snapshot.sha256, origin, &server.settings)?;
-    let specs = async {
-        let Embedded { dynamic, mut tools } = Embedded::of(&snapshot.description)?;
-        if dynamic && !held {
-            tools.extend(dynamic_tools(server, &plugin).await.context("its catalogue failed")?);
-        }
-        Ok(tools)
+    let (plugin, embedded) = (
+        Plugin::new(manifest, narrowing, snapshot.sha256, origin, &server.settings)?,
+        Embedded::of(&snapshot.description)?,
+    );
+    let more = match embedded.dynamic && !held && may_run {
+        true => dynamic_tools(server, &plugin).await.context("its catalogue failed"),
+        false => Ok(Vec::new()),
     };
-    let specs = specs.await;
-    Ok(Entry::new(plugin, Some(file.clone()), held, specs))
+    Ok(Entry::new(plugin, Some(file.clone()), held, embedded, more))
 }
 
 /// The tools that depend on a plugin's settings. It is asked once for each digest and settings.

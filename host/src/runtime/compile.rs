@@ -29,12 +29,15 @@ pub(crate) enum Origin {
     BuiltIn(&'static [u8]),
     /// Any of these files that still has the right digest.
     Files(Vec<PathBuf>),
+    /// It is not installed.
+    Memory(std::sync::Arc<[u8]>),
 }
 
 impl Origin {
-    fn bytes(&self, sha256: &str) -> Result<Cow<'static, [u8]>> {
+    fn bytes(&self, sha256: &str) -> Result<Cow<'_, [u8]>> {
         match self {
             Self::BuiltIn(bytes) => Ok(Cow::Borrowed(bytes)),
+            Self::Memory(bytes) => Ok(Cow::Borrowed(bytes)),
             Self::Files(paths) => {
                 let mut versions = paths.iter().filter_map(|path| files::read_optional(path).ok()?);
                 versions
@@ -77,11 +80,15 @@ pub(crate) fn run_compiler() -> Result<()> {
     Ok(io::stdout().write_all(&engine(false)?.precompile_component(&wasm)?)?)
 }
 
-#[allow(unsafe_code)]
-pub(super) async fn load(engine: &Engine, cache: &Path, sha256: &str, origin: &Origin) -> Result<Component> {
+pub(super) fn cached_path(engine: &Engine, cache: &Path, sha256: &str) -> PathBuf {
     let mut compatibility = DefaultHasher::new();
     engine.precompile_compatibility_hash().hash(&mut compatibility);
-    let path = cache.join(format!("{sha256}-{:016x}", compatibility.finish()));
+    cache.join(format!("{sha256}-{:016x}", compatibility.finish()))
+}
+
+#[allow(unsafe_code)]
+pub(super) async fn load(engine: &Engine, cache: &Path, sha256: &str, origin: &Origin) -> Result<Component> {
+    let path = cached_path(engine, cache, sha256);
     // SAFETY: only this function writes to the cache, by renaming whole files of our own compiler's
     // output, and no tool can reach the folder.
     let cached = || unsafe { Component::deserialize_file(engine, &path) };

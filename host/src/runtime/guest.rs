@@ -7,10 +7,11 @@ use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::component::ResourceTable;
 use wasmtime::{Engine, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
+use wasmtime_wasi_http::WasiHttpCtx;
 
 use super::Plugin;
 use super::limits::{MAX_HANDLES, MAX_TRANSFER, MemoryCap, Tail};
-use crate::capability::{Reports, Started, Writing};
+use crate::capability::{Reports, Requests, Started, Writing};
 use crate::policy::{Access, Authority, Mode};
 use crate::tools::Call;
 use crate::workspace::{self, Code, Place, View};
@@ -18,6 +19,7 @@ use crate::workspace::{self, Code, Place, View};
 pub(crate) struct Guest {
     pub scope: Scope,
     pub table: ResourceTable,
+    pub http: WasiHttpCtx,
     /// The place behind each WASI descriptor and folder stream, by its index in the table.
     pub places: HashMap<u32, Place>,
     pub(super) stderr: Tail,
@@ -33,6 +35,7 @@ pub(crate) struct Scope {
     pub reports: Reports,
     pub writing: Writing,
     pub started: Started,
+    pub requests: Requests,
     /// Its place among the plugin's running calls.
     pub slot: Option<OwnedSemaphorePermit>,
     view: View,
@@ -41,13 +44,14 @@ pub(crate) struct Scope {
 impl Scope {
     pub(super) fn new(plugin: &Plugin, mode: Option<Mode>, call: Call) -> Self {
         Self {
-            authority: Authority { granted: plugin.manifest.clone(), mode },
+            authority: Authority { granted: plugin.manifest.clone(), narrowing: plugin.narrowing.clone(), mode },
             settings: plugin.settings.clone(),
             reports: Reports::default(),
             writing: Writing::default(),
             started: Started::default(),
+            requests: Requests::default(),
             slot: None,
-            view: View::new(&call.server.workspaces),
+            view: View::new(&call.server.workspaces).within(&plugin.narrowing.folders),
             call,
         }
     }
@@ -55,7 +59,19 @@ impl Scope {
     /// The only way to the workspaces.
     pub(crate) fn view(&mut self, needed: Access) -> workspace::Result<&mut View> {
         self.authority.workspace(needed).map_err(|refusal| workspace::Error::new(Code::Denied, refusal))?;
+        self.call.trail.used(if needed == Access::Read { "workspace:read" } else { "workspace:write" });
         Ok(&mut self.view)
+    }
+
+    /// The same, with its rules read afresh, for another thread.
+    pub(crate) fn new_view(&self) -> View {
+        View::new(&self.call.server.workspaces).within(&self.authority.narrowing.folders)
+    }
+
+    pub(crate) fn note(&self, error: &workspace::Error) {
+        if error.code == Code::Denied {
+            self.call.trail.denied(&error.message);
+        }
     }
 }
 
@@ -84,8 +100,15 @@ impl Guest {
         {
             wasi.initial_cwd(workspace.root.to_string_lossy());
         }
-        let guest =
-            Self { scope, table, places: HashMap::new(), stderr, wasi: wasi.build(), memory: MemoryCap::new(memory) };
+        let guest = Self {
+            scope,
+            table,
+            http: WasiHttpCtx::new(),
+            places: HashMap::new(),
+            stderr,
+            wasi: wasi.build(),
+            memory: MemoryCap::new(memory),
+        };
         let mut store = Store::new(engine, guest);
         store.limiter(|guest| &mut guest.memory);
         store.set_hostcall_fuel(MAX_TRANSFER);

@@ -19,7 +19,13 @@ const MAX_SPARE_MEMORY: usize = 4 << 20;
 pub(super) struct Instance {
     pub store: Store<Guest>,
     /// None until it is instantiated.
-    pub exports: Option<bindings::Plugin>,
+    pub exports: Option<Exports>,
+}
+
+pub(super) enum Exports {
+    Handler(bindings::Plugin),
+    /// Of a component that knows nothing of mitten.
+    Plain(wasmtime::component::Instance),
 }
 
 type Resident = tokio::sync::Mutex<Option<Box<Instance>>>;

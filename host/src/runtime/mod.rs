@@ -5,6 +5,7 @@ mod guest;
 mod instances;
 mod limits;
 mod ticker;
+mod values;
 
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
@@ -12,15 +13,17 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use tokio::sync::{OnceCell, Semaphore};
-use wasmtime::component::Linker;
+use tokio_util::sync::CancellationToken;
+use wasmtime::component::{InstancePre, Linker};
 use wasmtime::{Engine, Store};
 
 pub(crate) use self::compile::Origin;
 pub(crate) use self::guest::{Guest, Scope};
-use self::instances::{Instance, Instances};
+use self::instances::{Exports, Instance, Instances};
 use self::ticker::Ticker;
+use crate::audit_log::Trail;
 use crate::capability::{self, bindings};
-use crate::policy::Manifest;
+use crate::policy::{Manifest, Narrowing};
 use crate::settings::{Home, Settings};
 use crate::tools::{Call, Content, Output};
 
@@ -44,24 +47,58 @@ struct Machine {
 /// A component, and the instances of it that are alive.
 pub(crate) struct Plugin {
     pub manifest: Arc<Manifest>,
+    pub narrowing: Arc<Narrowing>,
+    /// Its grant has been taken back or changed, so its running calls end.
+    pub revoked: CancellationToken,
     pub sha256: String,
     pub origin: Origin,
     /// Its table in the settings, as JSON.
     pub settings: Arc<str>,
     time: Duration,
     memory: usize,
-    linked: OnceCell<bindings::PluginPre<Guest>>,
+    linked: OnceCell<Linked>,
     slots: Arc<Semaphore>,
     instances: Instances,
 }
 
+pub(crate) enum Linked {
+    Handler(bindings::PluginPre<Guest>),
+    Plain(InstancePre<Guest>),
+}
+
+impl Linked {
+    fn new(linked: InstancePre<Guest>) -> wasmtime::Result<Self> {
+        let is_plugin = linked
+            .component()
+            .component_type()
+            .exports(linked.engine())
+            .any(|(name, _)| name.starts_with("mitten:plugin/handler@"));
+        Ok(if is_plugin { Self::Handler(bindings::PluginPre::new(linked)?) } else { Self::Plain(linked) })
+    }
+
+    async fn instantiate(&self, store: &mut Store<Guest>) -> wasmtime::Result<Exports> {
+        match self {
+            Self::Handler(linked) => linked.instantiate_async(store).await.map(Exports::Handler),
+            Self::Plain(linked) => linked.instantiate_async(store).await.map(Exports::Plain),
+        }
+    }
+}
+
 impl Plugin {
-    pub(crate) fn new(manifest: Manifest, sha256: String, origin: Origin, settings: &Settings) -> Result<Arc<Self>> {
+    pub(crate) fn new(
+        manifest: Manifest,
+        narrowing: Narrowing,
+        sha256: String,
+        origin: Origin,
+        settings: &Settings,
+    ) -> Result<Arc<Self>> {
         let own = settings.plugins.get(&manifest.name).map_or(Ok("{}".into()), serde_json::to_string)?;
         Ok(Arc::new(Self {
             time: Duration::from_secs(manifest.limits.time_s.unwrap_or(settings.limits.time_s).into()),
             memory: (manifest.limits.memory_mb.unwrap_or(settings.limits.memory_mb) as usize) << 20,
             manifest: Arc::new(manifest),
+            narrowing: Arc::new(narrowing),
+            revoked: CancellationToken::new(),
             sha256,
             origin,
             settings: own.into(),
@@ -72,9 +109,16 @@ impl Plugin {
     }
 
     /// An added plugin's error names it, as the call may have come through a batch or another plugin.
-    fn sign(&self, mut output: Output) -> Output {
-        if output.is_error && matches!(self.origin, Origin::Files(_)) {
-            output.content.insert(0, Content::Text(format!("The plugin {} reports an error:", self.manifest.name)));
+    /// It also says what the plugin was denied, which WASI tells it only as a code.
+    fn sign(&self, mut output: Output, trail: &Trail) -> Output {
+        if output.is_error && !matches!(self.origin, Origin::BuiltIn(_)) {
+            let is_said =
+                |why: &str| output.content.iter().any(|it| matches!(it, Content::Text(text) if text.contains(why)));
+            let denials: String =
+                trail.denials().iter().filter(|why| !is_said(why)).map(|why| format!("\n[{why}]")).collect();
+            output
+                .content
+                .insert(0, Content::Text(format!("The plugin {} reports an error:{denials}", self.manifest.name)));
         }
         output
     }
@@ -106,14 +150,14 @@ impl Runtime {
     }
 
     /// Compiles and links a plugin, unless that is done. The work goes on if the caller gives up.
-    pub(crate) async fn load<'a>(&'static self, plugin: &'a Arc<Plugin>) -> Result<&'a bindings::PluginPre<Guest>> {
+    pub(crate) async fn load<'a>(&'static self, plugin: &'a Arc<Plugin>) -> Result<&'a Linked> {
         if !plugin.linked.initialized() {
             let plugin = plugin.clone();
             let task = async move {
                 let link = async || {
                     let linker = &self.machine()?.linker;
                     let component = compile::load(linker.engine(), &self.cache, &plugin.sha256, &plugin.origin).await?;
-                    anyhow::Ok(bindings::PluginPre::new(linker.instantiate_pre(&component)?)?)
+                    anyhow::Ok(Linked::new(linker.instantiate_pre(&component)?)?)
                 };
                 plugin.linked.get_or_try_init(link).await.map(drop)
             };
@@ -124,7 +168,10 @@ impl Runtime {
 
     /// Makes sure that the compile cache has a plugin, without holding it in memory.
     pub(crate) async fn warm(&'static self, plugin: &Plugin) -> Result<()> {
-        compile::load(self.engine()?, &self.cache, &plugin.sha256, &plugin.origin).await.map(drop)
+        if !compile::cached_path(self.engine()?, &self.cache, &plugin.sha256).exists() {
+            compile::load(self.engine()?, &self.cache, &plugin.sha256, &plugin.origin).await?;
+        }
+        Ok(())
     }
 
     fn engine(&self) -> Result<&Engine> {
@@ -135,13 +182,16 @@ impl Runtime {
     pub(crate) async fn call(&'static self, plugin: &Arc<Plugin>, call: Call, tool: &str, arguments: &str) -> Output {
         let run = async {
             let mut lease = plugin.instances.lease(&plugin.manifest, tool, &call.caller).await;
-            let scope = Scope::new(plugin, Some(call.caller.mode), call);
-            let entry = async |handler: &bindings::Handler, store: &mut Store<Guest>| {
-                handler.call_call(store, tool, arguments).await
+            let (trail, scope) = (call.trail.clone(), Scope::new(plugin, Some(call.caller.mode), call));
+            let entry = async |exports: &Exports, store: &mut Store<Guest>| match exports {
+                Exports::Handler(exports) => exports.mitten_plugin_handler().call_call(store, tool, arguments).await,
+                Exports::Plain(instance) => Box::pin(values::call(store, *instance, tool, arguments)).await,
             };
-            let (output, instance) = self.run(plugin, lease.instance.take(), scope, plugin.time, entry).await?;
+            let running = std::pin::pin!(self.run(plugin, lease.instance.take(), scope, plugin.time, entry));
+            let (output, instance) =
+                plugin.revoked.run_until_cancelled(running).await.context("the user took its grant back.")??;
             lease.give_back(instance);
-            limits::check_output(output).map(|output| plugin.sign(output))
+            limits::check_output(output).map(|output| plugin.sign(output, &trail))
         };
         run.await
             .unwrap_or_else(|error| Output::error(format!("The plugin {} failed: {error:#}", plugin.manifest.name)))
@@ -149,7 +199,10 @@ impl Runtime {
 
     /// Asks a plugin for the tools that depend on its settings. It gets no capability.
     pub(crate) async fn catalogue(&'static self, plugin: &Arc<Plugin>, call: Call) -> Result<String> {
-        let entry = async |handler: &bindings::Handler, store: &mut Store<Guest>| handler.call_catalogue(store).await;
+        let entry = async |exports: &Exports, store: &mut Store<Guest>| match exports {
+            Exports::Handler(exports) => exports.mitten_plugin_handler().call_catalogue(store).await,
+            Exports::Plain(_) => Ok(Ok("[]".into())),
+        };
         self.run(plugin, None, Scope::new(plugin, None, call), CATALOGUE_TIME, entry)
             .await?
             .0
@@ -162,7 +215,7 @@ impl Runtime {
         kept: Option<Box<Instance>>,
         mut scope: Scope,
         time: Duration,
-        entry: impl AsyncFnOnce(&bindings::Handler, &mut Store<Guest>) -> wasmtime::Result<T>,
+        entry: impl AsyncFnOnce(&Exports, &mut Store<Guest>) -> wasmtime::Result<T>,
     ) -> Result<(T, Box<Instance>)> {
         let linked = self.load(plugin).await?;
         scope.slot = Some(plugin.slots.clone().acquire_owned().await?);
@@ -172,7 +225,7 @@ impl Runtime {
                 kept.store.data_mut().scope = scope;
                 kept
             }
-            None => Box::new(Instance { store: Guest::store(linked.engine(), scope, plugin.memory), exports: None }),
+            None => Box::new(Instance { store: Guest::store(self.engine()?, scope, plugin.memory), exports: None }),
         };
         let Instance { store, exports } = &mut *instance;
         // The next tick may be about to come, and a short call should not yield at all.
@@ -180,9 +233,9 @@ impl Runtime {
         let work = async {
             let exports = match exports {
                 Some(exports) => exports,
-                None => exports.insert(Box::pin(linked.instantiate_async(&mut *store)).await?),
+                None => exports.insert(Box::pin(linked.instantiate(&mut *store)).await?),
             };
-            entry(exports.mitten_plugin_handler(), &mut *store).await
+            entry(exports, &mut *store).await
         };
         match tokio::time::timeout(time, work).await {
             Ok(Ok(value)) => Ok((value, instance)),

@@ -168,7 +168,7 @@ impl Masks {
     }
 
     /// Names the remedy for each hidden file that a command has opened.
-    pub(super) fn explain_reads(&mut self, server: &Server) {
+    pub(super) fn explain_reads(&mut self, server: &'static Server) {
         for path in self.reads.take().into_iter().filter(|path| super::may_be_allowed(server, path).is_ok()) {
             let shown = path.strip_prefix(&server.workspaces[0].root).unwrap_or(&path).display().to_string();
             server.commands.refuse(

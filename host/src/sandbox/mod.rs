@@ -22,6 +22,7 @@ use parking_lot::Mutex;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::connection::Launcher;
+pub(crate) use self::environment::without_credentials;
 use self::layout::Layout;
 pub(crate) use self::layout::may_be_allowed;
 use self::lookout::Lookout;

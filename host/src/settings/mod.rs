@@ -2,6 +2,7 @@
 
 mod commands;
 mod home;
+mod secret;
 pub(crate) mod strict;
 
 use std::collections::BTreeMap;
@@ -29,6 +30,9 @@ pub(crate) struct Settings {
     pub limits: Limits,
     pub commands: Commands,
     pub network: commands::Addresses,
+    pub secrets: Vec<secret::Secret>,
+    /// minisign public keys. If there are any, `plugin add` takes only what one of them signed.
+    pub trusted_keys: Vec<String>,
     /// By the workspace's path.
     workspace: BTreeMap<PathBuf, PathRules>,
     /// Each plugin's own table, by its name.
@@ -54,8 +58,21 @@ pub(crate) struct PathRules {
 
 impl Default for Settings {
     fn default() -> Self {
-        let (mode, workspaces, list_tools, limits, commands, network, workspace, plugins) = Default::default();
-        Self { version: 1, mode, workspaces, list_tools, limits, commands, network, workspace, plugins }
+        let (mode, workspaces, list_tools, limits, commands, network, secrets, trusted_keys, workspace, plugins) =
+            Default::default();
+        Self {
+            version: 1,
+            mode,
+            workspaces,
+            list_tools,
+            limits,
+            commands,
+            network,
+            secrets,
+            trusted_keys,
+            workspace,
+            plugins,
+        }
     }
 }
 
@@ -106,6 +123,12 @@ impl Settings {
             ("checkpoints_mb", checkpoints_mb, 1..=1 << 20),
         ] {
             ensure!(range.contains(&value), "limits.{key} must be from {} to {}", range.start(), range.end());
+        }
+        self.secrets.iter().try_for_each(secret::Secret::check).context("secrets")?;
+        if let Some(key) = self.trusted_keys.iter().find(|key| minisign_verify::PublicKey::from_base64(key).is_err()) {
+            bail!(
+                "trusted_keys: `{key}` is not a minisign public key, which is the second line of a minisign.pub file"
+            );
         }
         self.commands.check(&self.network)?;
         // A relative path would mean a different folder for each client that starts the server.

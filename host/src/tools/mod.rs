@@ -9,7 +9,7 @@ mod tool;
 
 use std::sync::Arc;
 use std::task::Poll;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
@@ -21,6 +21,7 @@ pub(crate) use self::host::host_tools;
 pub(crate) use self::results::{Results, cut};
 use self::tool::Runner;
 pub(crate) use self::tool::Tool;
+use crate::audit_log::{Entry, Trail};
 pub(crate) use crate::capability::bindings::wit::types::{Content, Output};
 use crate::files::one_line;
 use crate::policy::{Caller, Manifest};
@@ -48,6 +49,7 @@ pub(crate) struct Call {
     pub server: &'static Server,
     pub caller: Arc<Caller>,
     pub progress: Option<mpsc::Sender<Progress>>,
+    pub trail: Arc<Trail>,
     /// The plugins whose calls led to this one, the latest last.
     via: Vec<Arc<Manifest>>,
     depth: usize,
@@ -55,7 +57,7 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
-        Self { server, caller, progress: None, via: Vec::new(), depth: 0 }
+        Self { server, caller, progress: None, trail: Arc::default(), via: Vec::new(), depth: 0 }
     }
 
     /// The same caller's call, as made by a plugin. It reaches only the tools that the manifest names.
@@ -98,13 +100,24 @@ pub(crate) async fn answer(call: Call, name: String, arguments: Arguments) -> Ou
 
 /// Runs a tool to its end, and returns all that it said.
 pub(crate) fn dispatch(mut call: Call, name: String, arguments: Arguments) -> BoxFuture<'static, Output> {
+    if call.depth > 0 {
+        call.trail = Arc::default();
+    }
+    let record = Record {
+        call: Call { progress: None, ..call.clone() },
+        tool: one_line(&name, 48),
+        began: Instant::now(),
+        outcome: "cancelled",
+    };
     let run = async move {
         call.depth += 1;
         if call.depth > MAX_DEPTH {
             return Err(format!("Calls are nested more than {MAX_DEPTH} deep."));
         }
         if let Some(plugin) = call.via.last().filter(|plugin| !plugin.may_call(&name)) {
-            return Err(format!("The plugin {} has no grant to call {}.", plugin.name, one_line(&name, 60)));
+            let refusal = format!("The plugin {} has no grant to call {}.", plugin.name, one_line(&name, 60));
+            call.trail.denied(&refusal);
+            return Err(refusal);
         }
         let server = call.server;
         let tool = server.registry.find(server, &name).await.map_err(|catalogue| unknown(&catalogue, &call, &name))?;
@@ -120,7 +133,33 @@ pub(crate) fn dispatch(mut call: Call, name: String, arguments: Arguments) -> Bo
             }
         }
     };
-    run.map(|result| result.unwrap_or_else(Output::error)).boxed()
+    run.map(|result| record.end(result.unwrap_or_else(Output::error))).boxed()
+}
+
+/// Puts a call in the audit log when it is dropped, so that a cancelled one is there too.
+struct Record {
+    call: Call,
+    tool: String,
+    began: Instant,
+    outcome: &'static str,
+}
+
+impl Record {
+    fn end(mut self, output: Output) -> Output {
+        self.outcome = if output.is_error { "error" } else { "ok" };
+        output
+    }
+}
+
+impl Drop for Record {
+    fn drop(&mut self) {
+        let (Call { server, caller, via, trail, .. }, mut entry) = (&self.call, Entry::default());
+        (entry.caller, entry.tool, entry.outcome) =
+            (caller.name.as_str().into(), self.tool.as_str().into(), self.outcome.into());
+        entry.via = via.last().map(|plugin| plugin.name.as_str().into());
+        (entry.took_ms, entry.trail) = (self.began.elapsed().as_millis() as u64, trail.take());
+        server.log.record(server, entry);
+    }
 }
 
 /// Runs several calls on the workers, a few at a time, and answers in their order.

@@ -56,13 +56,18 @@ impl Tool {
         let own_name = spec["name"].as_str().filter(|name| !name.is_empty()).context("one of its tools has no name")?;
         let name = match plugin.origin {
             Origin::BuiltIn(_) => own_name.to_owned(),
-            Origin::Files(_) => format!("{}_{own_name}", plugin.manifest.name),
+            _ => format!("{}_{own_name}", plugin.manifest.name),
         };
         let name = name.replace(|letter: char| !letter.is_ascii_alphanumeric() && letter != '-', "_");
         let make = || {
+            spec["unusable"].as_str().map_or(Ok(()), |why| Err(anyhow::anyhow!("{why}")))?;
             ensure!(name.len() <= MAX_NAME, "a name can have at most {MAX_NAME} characters");
             ensure!(!RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)), "the name is reserved");
-            Self::new(name.clone(), spec, Runner::Plugin(plugin.clone(), own_name.into()))
+            Self::new(
+                name.clone(),
+                spec,
+                Runner::Plugin(plugin.clone(), spec["export"].as_str().unwrap_or(own_name).into()),
+            )
         };
         make().with_context(|| format!("its tool {} is left out", one_line(&name, 60)))
     }

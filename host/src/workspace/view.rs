@@ -41,11 +41,23 @@ pub(crate) struct View {
     /// The rules of each folder that this call has touched, for each workspace. A new call reads
     /// them afresh, so a file that becomes hidden is hidden at once.
     folders: Vec<HashMap<String, Arc<Inherited>>>,
+    /// If there are any, all else is hidden but the way to them.
+    within: Vec<String>,
 }
 
 impl View {
     pub(crate) fn new(workspaces: &'static [Workspace]) -> Self {
-        Self { workspaces, folders: vec![HashMap::new(); workspaces.len()] }
+        Self { workspaces, folders: vec![HashMap::new(); workspaces.len()], within: Vec::new() }
+    }
+
+    pub(crate) fn within(self, folders: &[String]) -> Self {
+        Self { within: folders.to_vec(), ..self }
+    }
+
+    fn reaches(&self, path: &str, is_folder: bool) -> bool {
+        let is_in = |path: &str, folder: &str| Path::new(path).starts_with(folder);
+        self.within.is_empty()
+            || self.within.iter().any(|folder| is_in(path, folder) || is_folder && is_in(folder, path))
     }
 
     /// Where `path` really leads. The caller has yet to judge what is there.
@@ -124,7 +136,7 @@ impl View {
     pub(crate) fn metadata(&mut self, place: &Place) -> Result<Metadata> {
         match place.metadata() {
             Ok(meta) if self.shows(place, Kind::of(&meta))? => Ok(meta),
-            Ok(_) => Err(hidden(place)),
+            Ok(meta) => self.secrecy(place, meta.is_dir()).and(Err(hidden(place))),
             // The answer must not tell whether a hidden file exists.
             Err(error) => self.check_name(place, false).and(Err(place.error(error))),
         }
@@ -137,13 +149,19 @@ impl View {
         let mut entries = all_entries(folder)?;
         entries.retain(|(name, kind)| {
             let place = folder.join(name);
-            is_shown(&place, *kind, folder.workspace.hidden.judge(&inherited, &place.path, *kind == Kind::Folder))
+            self.reaches(&place.path, *kind == Kind::Folder)
+                && is_shown(
+                    &place,
+                    *kind,
+                    folder.workspace.hidden.judge(&inherited, &place.path, *kind == Kind::Folder),
+                )
         });
         Ok(entries)
     }
 
     pub(crate) fn shows(&mut self, place: &Place, kind: Kind) -> Result<bool> {
-        Ok(is_shown(place, kind, self.secrecy(place, kind == Kind::Folder)?))
+        Ok(self.reaches(&place.path, kind == Kind::Folder)
+            && is_shown(place, kind, self.secrecy(place, kind == Kind::Folder)?))
     }
 
     /// Refuses a name that could be hidden, whatever is there.
@@ -152,6 +170,12 @@ impl View {
     }
 
     pub(super) fn secrecy(&mut self, place: &Place, is_folder: bool) -> Result<Secrecy> {
+        if !place.path.is_empty() && !self.reaches(&place.path, is_folder) {
+            return Err(Error::new(
+                Code::Denied,
+                format!("{place} is outside the folders that this plugin was granted."),
+            ));
+        }
         let inherited = self.inherited(place.workspace, place.split().0)?;
         Ok(if place.path.is_empty() {
             Secrecy::Visible

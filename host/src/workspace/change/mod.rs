@@ -19,7 +19,7 @@ pub(crate) use self::plan::{Change, Expect, UMASK};
 pub(crate) use self::recover::recover_all;
 pub(crate) use self::turn::Turn;
 use super::checkpoint::Header;
-use super::{Code, Error, Result, View, Workspace};
+use super::{Code, Error, Result, View};
 
 pub(crate) enum Request {
     Changes(Vec<Change>),
@@ -35,16 +35,11 @@ pub(crate) struct Receipt {
 }
 
 /// Lands a change set, whole or not at all. This blocks on the disk.
-pub(crate) fn commit(
-    turn: &mut Turn,
-    workspaces: &'static [Workspace],
-    header: &Header,
-    request: Request,
-) -> Result<Receipt> {
+pub(crate) fn commit(turn: &mut Turn, view: View, header: &Header, request: Request) -> Result<Receipt> {
     turn.lock()?;
     let (workspace, store) = (turn.workspace, &turn.workspace.checkpoints);
     let mut notes = recover::recover(turn)?;
-    let mut plan = Plan::new(View::new(workspaces), workspace);
+    let mut plan = Plan::new(view, workspace);
     match request {
         Request::Changes(changes) => changes.into_iter().try_for_each(|change| plan.add(change))?,
         Request::Rewind(numbers) => rewind::plan(&mut plan, numbers)?,

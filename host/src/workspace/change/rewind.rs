@@ -16,7 +16,7 @@ pub(super) fn plan(plan: &mut Plan, mut numbers: Vec<u64>) -> Result<()> {
         for step in &record.steps {
             let place = workspace.place(&step.path);
             // An edit hides a committed test key, and yet that edit can be undone.
-            if plan.view.secrecy(&place, false)? == Secrecy::Suspect {
+            if plan.view.secrecy(&place, is_folder(&step.before) || is_folder(&step.after))? == Secrecy::Suspect {
                 plan.admit(&place)?;
             }
             if !same(&plan.current(&place)?, &step.after) {

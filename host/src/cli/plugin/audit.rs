@@ -1,0 +1,245 @@
+//! `mitten plugin audit`. It reads components, and neither compiles nor runs them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Write;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde::{Deserialize, Serialize};
+
+use crate::cli::print;
+use crate::files::{self, one_line};
+use crate::install::{self, Lock};
+use crate::network::Rule;
+use crate::policy::{Grants, capability_of_import};
+use crate::registry::{self, Catalogue, Description, Entry};
+use crate::server::Server;
+use crate::settings::strict;
+
+#[derive(Args)]
+pub(in crate::cli) struct Audit {
+    /// An installed plugin's name, or a .wasm file. Default: every plugin.
+    subject: Option<String>,
+    /// Show what has changed since this older version: a name or a file.
+    #[arg(long, value_name = "OLDER", requires = "subject")]
+    since: Option<String>,
+    /// Exit with 1 if a plugin breaks the rules in this file.
+    #[arg(long, value_name = "FILE")]
+    policy: Option<PathBuf>,
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Serialize)]
+struct Report {
+    name: String,
+    state: &'static str,
+    sha256: String,
+    signed_by: Option<String>,
+    asked: Vec<String>,
+    granted: Vec<String>,
+    imported: Vec<String>,
+    dangers: Vec<&'static str>,
+    /// Each tool's description and schema.
+    tools: BTreeMap<String, String>,
+    /// It has more tools, which are known only by running it.
+    has_dynamic_tools: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changes: Option<Vec<String>>,
+    violations: Vec<String>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Policy {
+    /// Capabilities, whole (`http`) or in part (`workspace:write`).
+    deny: Vec<String>,
+    /// If given, the only hosts that may be asked for.
+    hosts: Option<Vec<String>>,
+    deny_dangers: bool,
+    require_signature: bool,
+    /// Plugins that the rules pass over. Built-ins always are.
+    except: Vec<String>,
+}
+
+impl Audit {
+    pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
+        let (catalogue, lock) = (registry::without_running(server).await, Lock::load(&Lock::path(&server.home))?);
+        let (entries, problems) = match &self.subject {
+            Some(subject) => (vec![find(server, &catalogue, subject).await?], Vec::new()),
+            None => (catalogue.plugins.clone(), catalogue.problems.clone()),
+        };
+        let grants = Grants::load(&server.home)?;
+        let mut reports: Vec<_> = entries.iter().map(|entry| Report::of(entry, &catalogue, &grants, &lock)).collect();
+        if let Some(older) = &self.since {
+            reports[0].changes = Some(reports[0].since(&Report::of(
+                &*find(server, &catalogue, older).await?,
+                &catalogue,
+                &grants,
+                &lock,
+            )));
+        }
+        if let Some(path) = &self.policy {
+            let read = || strict::parse::<Policy>(&files::text(&std::fs::read(path)?));
+            let policy = read().with_context(|| path.display().to_string())?;
+            for report in &mut reports {
+                report.violations = policy.violations(report).with_context(|| path.display().to_string())?;
+            }
+        }
+        match self.json {
+            true => print(&format!("{:#}", serde_json::json!({ "plugins": reports, "problems": problems })))?,
+            false => print(
+                &reports.iter().map(Report::text).chain(problems.iter().cloned()).collect::<Vec<_>>().join("\n\n"),
+            )?,
+        }
+        // A file that could not be judged has not passed.
+        let failed = self.policy.is_some()
+            && (!problems.is_empty() || reports.iter().any(|report| !report.violations.is_empty()));
+        Ok(ExitCode::from(u8::from(failed)))
+    }
+}
+
+async fn find(server: &'static Server, catalogue: &Catalogue, subject: &str) -> Result<Arc<Entry>> {
+    if let Some(entry) = catalogue.plugin(subject) {
+        return Ok(entry.clone());
+    }
+    let read = async {
+        anyhow::ensure!(Path::new(subject).is_file(), "it is neither a plugin's name nor a file");
+        let fetched = install::fetch(server, subject, &|_, _| ()).await?;
+        let description = Description::validated(&fetched.wasm, fetched.manifest, &fetched.stem)?;
+        Entry::unloaded(server, &description, &files::sha256(&fetched.wasm), &fetched.wasm.into())
+    };
+    read.await.with_context(|| subject.to_owned())
+}
+
+impl Report {
+    fn of(entry: &Entry, catalogue: &Catalogue, grants: &Grants, lock: &Lock) -> Self {
+        let (manifest, sha256) = (&entry.plugin.manifest, &entry.plugin.sha256);
+        let installed = catalogue.plugin(&manifest.name).filter(|installed| installed.plugin.sha256 == *sha256);
+        let is_built_in = installed.is_some_and(|installed| installed.file.is_none());
+        let terms = if is_built_in { Some(Default::default()) } else { grants.terms(manifest, sha256) };
+        let describe = |tool: &Arc<crate::tools::Tool>| {
+            (tool.name.clone(), format!("{} {}", tool.description(), serde_json::json!(tool.spec.input_schema)))
+        };
+        Self {
+            name: manifest.name.clone(),
+            state: installed.map_or("not installed", |installed| installed.state()),
+            sha256: sha256.clone(),
+            signed_by: lock
+                .plugins
+                .get(&manifest.name)
+                .filter(|pin| pin.sha256 == *sha256)
+                .and_then(|pin| pin.signed_by.clone()),
+            asked: manifest.asks().into_iter().map(|ask| ask.key).collect(),
+            granted: terms.map(|terms| manifest.granted(&terms)).unwrap_or_default(),
+            imported: entry.imports.clone(),
+            dangers: manifest.dangers(),
+            tools: entry.tools.iter().map(describe).collect(),
+            has_dynamic_tools: entry.is_dynamic,
+            changes: None,
+            violations: Vec::new(),
+        }
+    }
+
+    fn since(&self, older: &Self) -> Vec<String> {
+        let facts = |report: &Self| -> BTreeSet<_> {
+            let (asks, imports) = (
+                report.asked.iter().map(|it| ("asks", it.clone())),
+                report.imported.iter().map(|it| ("imports", it.clone())),
+            );
+            let imports = imports.filter(|(_, import)| capability_of_import(import).is_some());
+            asks.chain(imports)
+                .chain(report.tools.iter().map(|(name, about)| ("tool", format!("{name}: {about}"))))
+                .collect()
+        };
+        let (old, new) = (facts(older), facts(self));
+        let line = |fact: &(&str, String)| {
+            format!("{} {} {}", if new.contains(fact) { '+' } else { '-' }, fact.0, one_line(&fact.1, usize::MAX))
+        };
+        old.symmetric_difference(&new).map(line).collect()
+    }
+
+    fn text(&self) -> String {
+        let signed = self.signed_by.as_ref().map(|key| format!(", signed by {key}")).unwrap_or_default();
+        let mut rows: BTreeMap<&str, [Vec<&str>; 3]> = BTreeMap::new();
+        for (column, keys) in [&self.asked, &self.granted].into_iter().enumerate() {
+            keys.iter()
+                .filter_map(|key| key.split_once(':'))
+                .for_each(|(kind, detail)| rows.entry(kind).or_default()[column].push(detail));
+        }
+        for (kind, import) in
+            self.imported.iter().filter_map(|import| Some((capability_of_import(import)?, import.split('@').next()?)))
+        {
+            rows.entry(kind).or_default()[2].push(import);
+        }
+        let cells = |(kind, columns): (&&str, &[Vec<&str>; 3])| {
+            let [asked, granted, imported] = columns
+                .each_ref()
+                .map(|items| if items.is_empty() { "-".into() } else { one_line(&items.join(", "), 400) });
+            [kind.to_string(), asked, granted, imported]
+        };
+        let table: Vec<_> = [["capability", "asked", "granted", "imported"].map(String::from)]
+            .into_iter()
+            .chain(rows.iter().map(cells))
+            .collect();
+        let [first, second, third] =
+            [0, 1, 2].map(|column| table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0));
+        let mut text = format!("{} ({}, sha256:{:.16}{signed})", self.name, self.state, self.sha256);
+        for [kind, asked, granted, imported] in table.iter().filter(|_| !rows.is_empty()) {
+            let _ = write!(text, "\n  {kind:first$}  {asked:second$}  {granted:third$}  {imported}");
+        }
+        let more = if self.has_dynamic_tools { ", and others that depend on its settings" } else { "" };
+        let _ = write!(text, "\n  tools: {}{more}", self.tools.keys().cloned().collect::<Vec<_>>().join(", "));
+        text.extend(self.dangers.iter().map(|danger| format!("\n  danger: it {danger}")));
+        text.extend(self.changes.iter().map(|changes| {
+            if changes.is_empty() {
+                "\n  no change in what it asks, imports or offers".into()
+            } else {
+                format!("\n  {}", changes.join("\n  "))
+            }
+        }));
+        text.extend(self.violations.iter().map(|violation| format!("\n  VIOLATION: {violation}")));
+        text
+    }
+}
+
+impl Policy {
+    fn violations(&self, report: &Report) -> Result<Vec<String>> {
+        // A misspelt rule would pass everything.
+        let is_known = |rule: &&String| {
+            ["workspace", "http", "process", "tool"].contains(&rule.split(':').next().unwrap_or_default())
+        };
+        if let Some(unknown) = self.deny.iter().find(|rule| !is_known(rule)) {
+            anyhow::bail!("`{unknown}` is not a capability: use workspace, http, process or tool");
+        }
+        let hosts = self
+            .hosts
+            .as_ref()
+            .map(|hosts| hosts.iter().map(|host| Rule::parse(host)).collect::<Result<Vec<_>>>())
+            .transpose()?;
+        if report.state == "built in" || self.except.contains(&report.name) {
+            return Ok(Vec::new());
+        }
+        let is_denied = |key: &&String| {
+            let is_unlisted = |host: &str| {
+                hosts
+                    .as_ref()
+                    .is_some_and(|hosts| !Rule::parse(host).is_ok_and(|it| hosts.iter().any(|rule| rule.includes(&it))))
+            };
+            let includes = |rule: &String| {
+                *key == rule
+                    || key.starts_with(&format!("{rule}:"))
+                    || (rule.as_str(), key.as_str()) == ("workspace:read", "workspace:write")
+            };
+            self.deny.iter().any(includes) || key.strip_prefix("http:").is_some_and(is_unlisted)
+        };
+        let mut found: Vec<_> =
+            report.asked.iter().filter(is_denied).map(|key| format!("it asks for {}", one_line(key, 200))).collect();
+        found.extend(report.dangers.iter().filter(|_| self.deny_dangers).map(|danger| format!("it {danger}")));
+        found.extend((self.require_signature && report.signed_by.is_none()).then(|| "no trusted key signed it".into()));
+        Ok(found)
+    }
+}
