@@ -90,13 +90,18 @@ fn bad_input_names_its_cause_and_installs_nothing() {
     world.cli_fails("plugin add other.wasm", "--replace");
     counts(&world);
     assert_has(&world.cli("plugin add other.wasm --replace"), "is held");
+
+    fs::rename(world.home.join("plugins/words.wasm"), world.home.join("plugins/plain.wasm")).unwrap();
+    world.write("plain.wasm", component("plain"));
+    world.cli_fails("plugin add plain.wasm", "holds the plugin words");
+    world.cli_fails("plugin remove plain", "no plugin is named");
 }
 
 #[test]
 fn a_plain_components_functions_become_tools_with_no_capability() {
     let world = World::with(&[("f", "text")]);
     world.write("plain.wasm", component("plain"));
-    world.cli("plugin add plain.wasm");
+    assert_has(&world.cli("plugin add plain.wasm"), "JSON cannot carry");
     let mut client = world.serve();
     let shapes = json!([{ "rectangle": { "width": 2, "height": 3 } }, { "square": "4" }]);
     let areas = client.ok("plain_areas", json!({ "shapes": shapes, "unit": "square_feet" }));
@@ -106,6 +111,7 @@ fn a_plain_components_functions_become_tools_with_no_capability() {
     client.fails("plain_areas", json!({ "shapes": [{ "point": true }] }), "a point has no area");
     client.fails("plain_areas", json!({ "shapes": [{ "square": 1_u64 << 40 }] }), "shapes");
     client.fails("plain_echo", json!({ "shape": { "square": 1, "point": true } }), "exactly one");
+    client.fails("plain_echo", json!({ "shape": { "point": false } }), "takes true");
 
     let read = json!({ "path": world.path("f") });
     client.fails("plain_load", read.clone(), "unread");
@@ -114,6 +120,8 @@ fn a_plain_components_functions_become_tools_with_no_capability() {
     client.fails("plain_load", read.clone(), "is held");
     world.cli("plugin grant plain --yes");
     assert_eq!(client.ok("plain_load", read), "text");
+    fs::remove_file(world.path("plain.toml")).unwrap();
+    world.cli_fails("plugin add plain.wasm", "would be lost");
 }
 
 #[test]
@@ -134,8 +142,15 @@ fn a_trusted_key_is_required_and_carries_a_grant_to_updates_that_ask_no_more() {
     world.shell("minisign -Sm words.wasm -s own.key");
     world.cli("plugin add words.wasm");
     assert_eq!(world.cli("call words_count path=f"), "2\n");
-    world.write("words.toml", "name = 'words'\ncapabilities.workspace = { access = 'write', why = '' }");
-    assert_has(&world.cli("plugin add words.wasm"), "is held");
+    world.write("policy.toml", "require_signature = true");
+    world.write("copy.wasm", component("plain"));
+    world.cli_fails("plugin audit copy.wasm --policy policy.toml", "no trusted key");
+    world.shell("minisign -Sm copy.wasm -s own.key");
+    world.cli("plugin audit copy.wasm --policy policy.toml");
+
+    // Another signed component, under a name that no one signed.
+    world.write("copy.toml", "name = 'words'\ncapabilities.workspace = { access = 'read', why = '' }");
+    assert_has(&world.cli("plugin add copy.wasm --replace"), "is held");
 }
 
 #[test]

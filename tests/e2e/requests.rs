@@ -66,11 +66,12 @@ fn a_secret_goes_only_to_its_host_and_stays_out_of_the_log() {
     let second = redirected.recv().unwrap();
     assert!(second.starts_with("POST /moved") && second.ends_with("xxxxx") && !second.contains("s3cret"), "{second}");
 
-    world.cli(&format!("plugin grant fetcher --host 127.0.0.1:{other} --yes"));
+    assert_has(&world.cli(&format!("plugin grant fetcher --host 127.0.0.1:{other} --yes")), "carry your secret");
     client.fails("fetcher_send", at(port, "/?key=s3cret"), "no grant");
     client.ok("fetcher_send", at(other, "/"));
     world.cli_fails("plugin grant fetcher --host else.test --yes", "does not ask for");
     client.close();
     let log = world.cli("log --json");
-    assert!(log.contains("http:127.0.0.1") && log.contains("no grant") && !log.contains("s3cret"), "{log}");
+    assert_has(&log, &format!(r#""used":["http:localhost:{port}","http:localhost:{other}"]"#));
+    assert!(log.contains("no grant") && !log.contains("s3cret"), "{log}");
 }

@@ -35,7 +35,11 @@ impl WasiHttpHooks for Scope {
         _: Finished,
     ) -> Box<dyn Future<Output = Result<(Response<WasiBody>, Finished), Error>> + Send> {
         let (server, trail) = (self.call.server, Arc::clone(&self.call.trail));
-        let client = Client::Plugin { name: self.authority.granted.name.clone(), hosts: self.authority.hosts() };
+        let client = Client::Plugin {
+            name: self.authority.granted.name.clone(),
+            hosts: self.authority.hosts(),
+            trail: trail.clone(),
+        };
         let is_too_many = self.requests.0.fetch_add(1, Ordering::Relaxed) >= MAX_REQUESTS;
         Box::new(async move {
             let (head, body) = request.into_parts();
@@ -55,7 +59,6 @@ impl WasiHttpHooks for Scope {
                 }
                 None => Error::InternalError(Some(format!("{error:#}"))),
             })?;
-            trail.used(format!("http:{}", head.uri.host().unwrap_or_default()));
             let limit = move |body| {
                 let failed = move |error: Box<dyn std::error::Error + Send + Sync>| {
                     error.downcast().map(|error| Error::Hyper(*error)).unwrap_or_else(|_| {

@@ -36,6 +36,8 @@ pub(crate) struct Pin {
     /// The trusted key that signed it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signed_by: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
 }
 
 impl Lock {
@@ -72,11 +74,23 @@ pub(crate) async fn check(
     let (description, wasm) = (Description::validated(&wasm, manifest.clone(), &stem)?, Arc::<[u8]>::from(wasm));
     let entry = Entry::unloaded(server, &description, &sha256, &wasm)?;
     let name = &entry.plugin.manifest.name;
-    ensure!(entry.problems.is_empty(), "{}", entry.problems.join(" ").trim_end_matches('.'));
+    // A plain component was not written for mitten, so some of its exports may be of no use.
+    let is_usable = entry.problems.is_empty() || description.is_plain() && !entry.tools.is_empty();
+    ensure!(is_usable, "{}", entry.problems.join(" ").trim_end_matches('.'));
+    let file = path(&server.home, name);
+    if let Some(other) = holder(installed, &file).filter(|other| *other != name) {
+        bail!("{} holds the plugin {other}. Rename that file first", file.display());
+    }
+    let beside = file.with_extension("toml");
+    ensure!(
+        replace || manifest.is_some() || !beside.exists(),
+        "its manifest {} would be lost. Pass that with --manifest, or pass --replace",
+        beside.display()
+    );
     match installed.plugin(name).map(|other| &other.file) {
         Some(None) => bail!("{name} is the name of a built-in plugin"),
-        Some(Some(file)) if *file != path(&server.home, name) => {
-            bail!("{} is a plugin named {name} too. Remove it first", file.display())
+        Some(Some(other)) if *other != file => {
+            bail!("{} is a plugin named {name} too. Remove it first", other.display())
         }
         Some(_) if !replace => {
             let earlier = Lock::load(&Lock::path(&server.home))?.plugins.remove(name).map(|pin| pin.source);
@@ -97,11 +111,11 @@ pub(crate) async fn check(
         bail!("there is already a tool named {}", taken.name);
     }
     server.runtime.load(&entry.plugin).await?;
-    Ok(Checked { entry, pin: Pin { source, sha256, manifest, signed_by }, wasm })
+    Ok(Checked { entry, pin: Pin { source, sha256, manifest, signed_by, signature }, wasm })
 }
 
 /// Once the operator trusts any key, every plugin must be signed by one.
-fn signer(trusted: &[String], wasm: &[u8], signature: Option<&str>) -> Result<Option<String>> {
+pub(crate) fn signer(trusted: &[String], wasm: &[u8], signature: Option<&str>) -> Result<Option<String>> {
     if trusted.is_empty() {
         return Ok(None);
     }
@@ -121,14 +135,21 @@ fn path(home: &Home, name: &str) -> PathBuf {
     home.plugins.join(format!("{name}.wasm"))
 }
 
-/// `same_author`: it is known to be the next version of what is installed, as it is when one key signed both.
+/// The name of the plugin in a file.
+fn holder<'a>(installed: &'a Catalogue, file: &Path) -> Option<&'a String> {
+    installed.plugins.iter().find(|entry| entry.file.as_deref() == Some(file)).map(|entry| &entry.plugin.manifest.name)
+}
+
+/// `same_author`: it is known to be the next version of what is installed.
 pub(crate) fn put(home: &Home, Checked { entry, pin, wasm }: &Checked, same_author: bool) -> Result<()> {
     let (name, file) = (&entry.plugin.manifest.name, path(home, &entry.plugin.manifest.name));
     // The large write comes first, so a full disk stops it while nothing has changed.
     let staged = files::stage(&file, wasm).with_context(|| format!("{} cannot be written", home.plugins.display()))?;
     let earlier = stored::update(&Lock::path(home), |lock: &mut Lock| lock.plugins.insert(name.clone(), pin.clone()))?;
+    // A manifest beside the file is not signed, and could give any signed component this name.
+    let vouching = |pin: &Pin| pin.signed_by.clone().filter(|_| pin.manifest.is_none());
     if let Some(earlier) =
-        earlier.filter(|earlier| same_author || earlier.signed_by.is_some() && earlier.signed_by == pin.signed_by)
+        earlier.filter(|earlier| same_author || vouching(pin).is_some() && vouching(earlier) == vouching(pin))
     {
         Grants::pass_on(home, name, &earlier.sha256, &pin.sha256)?;
     }
@@ -144,7 +165,7 @@ pub(crate) fn remove(home: &Home, installed: &Catalogue, name: &str) -> Result<(
     let file = match installed.plugin(name) {
         Some(entry) => entry.file.clone().with_context(|| format!("{name} is built in"))?,
         None => Some(path(home, name))
-            .filter(|file| !name.contains('/') && file.exists())
+            .filter(|file| !name.contains('/') && file.exists() && holder(installed, file).is_none())
             .with_context(|| format!("no plugin is named {name}"))?,
     };
     fs::remove_file(&file).with_context(|| file.display().to_string())?;

@@ -18,6 +18,7 @@ use wasmtime_wasi_http::io::TokioIo;
 
 use super::rules::Reach;
 use super::{Failure, Rule, Target, connect, operators_rules};
+use crate::audit_log::Trail;
 use crate::server::Server;
 
 const MAX_REDIRECTS: usize = 10;
@@ -42,7 +43,7 @@ pub(crate) struct Refusal(pub String);
 /// For whom a request is made.
 pub(crate) enum Client {
     /// It reaches only its granted hosts, at public addresses, and gets only its own secrets.
-    Plugin { name: String, hosts: Vec<Rule> },
+    Plugin { name: String, hosts: Vec<Rule>, trail: Arc<Trail> },
     /// The operator named the address, so it may be private.
     Operator,
 }
@@ -115,6 +116,9 @@ impl Client {
             }
             _ => anyhow!(failure),
         })?;
+        if let Self::Plugin { trail, .. } = self {
+            trail.used(format!("http:{target}"));
+        }
         let stream = stream.tunnel(&target).await?;
         headers.insert(header::HOST, url[url::Position::BeforeHost..url::Position::AfterPort].try_into()?);
         headers
@@ -148,7 +152,7 @@ impl Client {
         ensure!(["http", "https"].contains(&url.scheme()), refuse(format!("{} URLs are not allowed", url.scheme())));
         let target = Target::parse(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(443))?;
         let covers = |rules: &[Rule]| rules.iter().filter_map(|rule| rule.reach(&target)).max();
-        if let Self::Plugin { name, hosts } = self {
+        if let Self::Plugin { name, hosts, .. } = self {
             ensure!(covers(hosts).is_some(), refuse(format!("the plugin {name} has no grant to reach {target}")));
         }
         let plain = format!(
@@ -176,7 +180,8 @@ mod tests {
     #[test]
     fn a_plugins_request_is_checked_before_anything_is_resolved() {
         let rules = |all: &[&str]| all.iter().map(|rule| Rule::parse(rule).unwrap()).collect::<Vec<_>>();
-        let client = Client::Plugin { name: "p".into(), hosts: rules(&["a.test", "localhost:8"]) };
+        let client =
+            Client::Plugin { name: "p".into(), hosts: rules(&["a.test", "localhost:8"]), trail: Arc::default() };
         let check =
             |method, url: &str| client.check(&method, &url.parse().unwrap(), &rules(&["a.test", "localhost:8"]));
         assert_eq!(check(Method::GET, "https://A.test/x").unwrap().1, Reach::Public);

@@ -46,8 +46,16 @@ impl Grants {
     /// The terms on which the component with this digest may run. None if it is held.
     pub(crate) fn terms(&self, manifest: &Manifest, sha256: &str) -> Option<Narrowing> {
         let grant = self.plugins.get(&manifest.name).filter(|grant| grant.sha256 == sha256);
-        let is_covered = manifest.asks().iter().all(|ask| grant.is_some_and(|grant| grant.granted.contains(&ask.key)));
+        let is_covered = manifest
+            .asks()
+            .iter()
+            .all(|ask| grant.is_some_and(|grant| grant.granted.iter().any(|key| covers(key, &ask.key))));
         is_covered.then(|| grant.map(|grant| grant.narrowing.clone()).unwrap_or_default())
+    }
+
+    /// How the grant under this name was narrowed, if it was.
+    pub(crate) fn narrowing(&self, name: &str) -> Option<&Narrowing> {
+        self.plugins.get(name).map(|grant| &grant.narrowing).filter(|narrowing| **narrowing != Narrowing::default())
     }
 
     pub(crate) fn grant(home: &Home, manifest: &Manifest, sha256: &str, narrowing: Narrowing) -> Result<()> {
@@ -77,5 +85,16 @@ impl Grants {
 
     fn update<T>(home: &Home, change: impl FnOnce(&mut BTreeMap<String, Grant>) -> T) -> Result<T> {
         stored::update(&Self::path(home), |grants: &mut Self| change(&mut grants.plugins))
+    }
+}
+
+/// Whether what is asked is no more than what was granted.
+fn covers(granted: &str, asked: &str) -> bool {
+    match (granted.split_once(':'), asked.split_once(':')) {
+        (Some(("workspace", "write")), Some(("workspace", _))) => true,
+        (Some((kind @ ("time_s" | "memory_mb"), most)), Some((other, wanted))) if kind == other => {
+            most.parse::<u32>().ok() >= wanted.parse().ok()
+        }
+        _ => granted == asked,
     }
 }

@@ -136,6 +136,7 @@ impl Manifest {
                 "can reach the network and change your files, so it could plant what it downloads",
             ),
             (self.may_run(None), "runs commands, which can read your files and reach the hosts that you allow"),
+            (self.capabilities.tools.is_some(), "calls other tools, and so can do all that they can"),
         ];
         dangers.into_iter().filter_map(|(holds, danger)| holds.then_some(danger)).collect()
     }

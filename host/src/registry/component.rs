@@ -34,7 +34,7 @@ impl Description {
             .take(32)
             .collect();
         description.manifest = beside.or(description.manifest).or(Some(format!("name = '{name}'")));
-        if !description.exports.iter().any(|name| name.starts_with("mitten:plugin/handler@")) {
+        if description.is_plain() {
             let tools = plain::tools(wasm).context("its exports cannot be read")?;
             ensure!(
                 !tools.is_empty(),
@@ -43,6 +43,11 @@ impl Description {
             description.tools = Some(serde_json::json!({ "tools": tools }).to_string());
         }
         description.checked_manifest().map(|_| description)
+    }
+
+    /// It knows nothing of mitten.
+    pub(crate) fn is_plain(&self) -> bool {
+        !self.exports.iter().any(|name| name.starts_with("mitten:plugin/handler@"))
     }
 
     pub(super) fn read(mut wasm: &[u8]) -> Result<Self> {

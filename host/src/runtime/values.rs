@@ -64,7 +64,10 @@ fn from_json(json: &Value, of: &Type) -> Result<Val> {
         let members = json.as_object().filter(|members| members.len() == 1).context("expected exactly one case")?;
         members.iter().next().context("expected a case")
     };
-    let payload = |json: &Value, of: Option<Type>| of.map(|of| from_json(json, &of).map(Box::new)).transpose();
+    let payload = |json: &Value, of: Option<Type>| {
+        ensure!(of.is_some() || *json != false, "a case with no value takes true");
+        of.map(|of| from_json(json, &of).map(Box::new)).transpose()
+    };
     Ok(match of {
         Type::Bool => Val::Bool(plain(json)?),
         Type::S8 => Val::S8(plain(json)?),
@@ -104,7 +107,8 @@ fn from_json(json: &Value, of: &Type) -> Result<Val> {
         }
         Type::Result(result) => Val::Result(match choice()? {
             (name, value) if name == "ok" => Ok(payload(value, result.ok())?),
-            (_, value) => Err(payload(value, result.err())?),
+            (name, value) if name == "err" => Err(payload(value, result.err())?),
+            (name, _) => bail!("there is no case {name}"),
         }),
         _ => bail!("JSON cannot carry its type"),
     })

@@ -21,6 +21,13 @@ fn authorization() -> String {
     "Authorization".into()
 }
 
+impl super::Settings {
+    /// The hosts for which a plugin's requests carry a secret.
+    pub(crate) fn secret_hosts(&self, plugin: &str) -> impl Iterator<Item = &str> {
+        self.secrets.iter().filter(move |secret| secret.plugin.as_deref() == Some(plugin)).map(|secret| &*secret.host)
+    }
+}
+
 impl Secret {
     pub(super) fn check(&self) -> Result<()> {
         Rule::parse(&self.host)?;

@@ -80,11 +80,13 @@ impl Add {
                 let beside = lock.with_file_name(format!("{name}.wasm"));
                 let source =
                     beside.to_str().filter(|_| !pin.source.contains("://") && beside.exists()).unwrap_or(&pin.source);
+                let fetched = fetch(server, source).await?;
                 let fetched = Fetched {
                     source: pin.source.clone(),
                     stem: name.clone(),
                     manifest: pin.manifest.clone(),
-                    ..fetch(server, source).await?
+                    signature: pin.signature.clone().or(fetched.signature),
+                    ..fetched
                 };
                 check(server, fetched, Some(&pin.sha256), self.replace).await
             };
@@ -125,12 +127,13 @@ pub(super) fn outcome(server: &Server, Checked { entry, pin, .. }: &Checked) -> 
     let (manifest, tools): (_, Vec<_>) =
         (&entry.plugin.manifest, entry.tools.iter().map(|tool| tool.name.as_str()).collect());
     let signed = if pin.signed_by.is_some() { ", signed by a trusted key" } else { "" };
+    let left_out: String = entry.problems.iter().map(|problem| format!("\n{problem}")).collect();
     let held = Grants::load(&server.home)?
         .terms(manifest, &pin.sha256)
         .is_none()
         .then(|| format!("\n{}", entry.held_notice()));
     Ok(format!(
-        "Installed {} (sha256:{:.16}{signed}): {}{}",
+        "Installed {} (sha256:{:.16}{signed}): {}{left_out}{}",
         manifest.name,
         pin.sha256,
         tools.join(", "),

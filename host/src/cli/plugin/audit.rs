@@ -8,12 +8,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use clap::Args;
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
+use super::audit_policy::Policy;
 use crate::cli::print;
 use crate::files::{self, one_line};
-use crate::install::{self, Lock};
-use crate::network::Rule;
+use crate::install::{self, Fetched, Lock};
 use crate::policy::{Grants, capability_of_import};
 use crate::registry::{self, Catalogue, Description, Entry};
 use crate::server::Server;
@@ -34,15 +34,17 @@ pub(in crate::cli) struct Audit {
 }
 
 #[derive(Serialize)]
-struct Report {
-    name: String,
-    state: &'static str,
+pub(super) struct Report {
+    pub name: String,
+    pub state: &'static str,
     sha256: String,
-    signed_by: Option<String>,
-    asked: Vec<String>,
+    pub signed_by: Option<String>,
+    pub asked: Vec<String>,
     granted: Vec<String>,
     imported: Vec<String>,
-    dangers: Vec<&'static str>,
+    pub dangers: Vec<&'static str>,
+    /// The hosts for which the settings give it a secret.
+    secrets: Vec<String>,
     /// Each tool's description and schema.
     tools: BTreeMap<String, String>,
     /// It has more tools, which are known only by running it.
@@ -52,35 +54,16 @@ struct Report {
     violations: Vec<String>,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct Policy {
-    /// Capabilities, whole (`http`) or in part (`workspace:write`).
-    deny: Vec<String>,
-    /// If given, the only hosts that may be asked for.
-    hosts: Option<Vec<String>>,
-    deny_dangers: bool,
-    require_signature: bool,
-    /// Plugins that the rules pass over. Built-ins always are.
-    except: Vec<String>,
-}
-
 impl Audit {
     pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
         let (catalogue, lock) = (registry::without_running(server).await, Lock::load(&Lock::path(&server.home))?);
-        let (entries, problems) = match &self.subject {
-            Some(subject) => (vec![find(server, &catalogue, subject).await?], Vec::new()),
-            None => (catalogue.plugins.clone(), catalogue.problems.clone()),
+        let survey = Survey { server, catalogue: &catalogue, grants: Grants::load(&server.home)?, lock };
+        let (mut reports, problems) = match &self.subject {
+            Some(subject) => (vec![survey.find(subject).await?], Vec::new()),
+            None => (catalogue.plugins.iter().map(|entry| survey.report(entry)).collect(), catalogue.problems.clone()),
         };
-        let grants = Grants::load(&server.home)?;
-        let mut reports: Vec<_> = entries.iter().map(|entry| Report::of(entry, &catalogue, &grants, &lock)).collect();
         if let Some(older) = &self.since {
-            reports[0].changes = Some(reports[0].since(&Report::of(
-                &*find(server, &catalogue, older).await?,
-                &catalogue,
-                &grants,
-                &lock,
-            )));
+            reports[0].changes = Some(reports[0].since(&survey.find(older).await?));
         }
         if let Some(path) = &self.policy {
             let read = || strict::parse::<Policy>(&files::text(&std::fs::read(path)?));
@@ -102,21 +85,35 @@ impl Audit {
     }
 }
 
-async fn find(server: &'static Server, catalogue: &Catalogue, subject: &str) -> Result<Arc<Entry>> {
-    if let Some(entry) = catalogue.plugin(subject) {
-        return Ok(entry.clone());
-    }
-    let read = async {
-        anyhow::ensure!(Path::new(subject).is_file(), "it is neither a plugin's name nor a file");
-        let fetched = install::fetch(server, subject, &|_, _| ()).await?;
-        let description = Description::validated(&fetched.wasm, fetched.manifest, &fetched.stem)?;
-        Entry::unloaded(server, &description, &files::sha256(&fetched.wasm), &fetched.wasm.into())
-    };
-    read.await.with_context(|| subject.to_owned())
+/// What is installed, granted and pinned.
+struct Survey<'a> {
+    server: &'static Server,
+    catalogue: &'a Catalogue,
+    grants: Grants,
+    lock: Lock,
 }
 
-impl Report {
-    fn of(entry: &Entry, catalogue: &Catalogue, grants: &Grants, lock: &Lock) -> Self {
+impl Survey<'_> {
+    async fn find(&self, subject: &str) -> Result<Report> {
+        if let Some(entry) = self.catalogue.plugin(subject) {
+            return Ok(self.report(entry));
+        }
+        let read = async {
+            anyhow::ensure!(Path::new(subject).is_file(), "it is neither a plugin's name nor a file");
+            let Fetched { wasm, manifest, stem, signature, .. } =
+                install::fetch(self.server, subject, &|_, _| ()).await?;
+            let signed_by =
+                install::signer(&self.server.settings.trusted_keys, &wasm, signature.as_deref()).ok().flatten();
+            let description = Description::validated(&wasm, manifest, &stem)?;
+            let report =
+                self.report(&*Entry::unloaded(self.server, &description, &files::sha256(&wasm), &wasm.into())?);
+            Ok(Report { signed_by: signed_by.or(report.signed_by), ..report })
+        };
+        read.await.with_context(|| subject.to_owned())
+    }
+
+    fn report(&self, entry: &Entry) -> Report {
+        let Self { server, catalogue, grants, lock } = self;
         let (manifest, sha256) = (&entry.plugin.manifest, &entry.plugin.sha256);
         let installed = catalogue.plugin(&manifest.name).filter(|installed| installed.plugin.sha256 == *sha256);
         let is_built_in = installed.is_some_and(|installed| installed.file.is_none());
@@ -124,7 +121,7 @@ impl Report {
         let describe = |tool: &Arc<crate::tools::Tool>| {
             (tool.name.clone(), format!("{} {}", tool.description(), serde_json::json!(tool.spec.input_schema)))
         };
-        Self {
+        Report {
             name: manifest.name.clone(),
             state: installed.map_or("not installed", |installed| installed.state()),
             sha256: sha256.clone(),
@@ -137,13 +134,16 @@ impl Report {
             granted: terms.map(|terms| manifest.granted(&terms)).unwrap_or_default(),
             imported: entry.imports.clone(),
             dangers: manifest.dangers(),
+            secrets: server.settings.secret_hosts(&manifest.name).map(String::from).collect(),
             tools: entry.tools.iter().map(describe).collect(),
             has_dynamic_tools: entry.is_dynamic,
             changes: None,
             violations: Vec::new(),
         }
     }
+}
 
+impl Report {
     fn since(&self, older: &Self) -> Vec<String> {
         let facts = |report: &Self| -> BTreeSet<_> {
             let (asks, imports) = (
@@ -193,6 +193,7 @@ impl Report {
         }
         let more = if self.has_dynamic_tools { ", and others that depend on its settings" } else { "" };
         let _ = write!(text, "\n  tools: {}{more}", self.tools.keys().cloned().collect::<Vec<_>>().join(", "));
+        text.extend(self.secrets.iter().map(|host| format!("\n  secret: for {host}")));
         text.extend(self.dangers.iter().map(|danger| format!("\n  danger: it {danger}")));
         text.extend(self.changes.iter().map(|changes| {
             if changes.is_empty() {
@@ -203,43 +204,5 @@ impl Report {
         }));
         text.extend(self.violations.iter().map(|violation| format!("\n  VIOLATION: {violation}")));
         text
-    }
-}
-
-impl Policy {
-    fn violations(&self, report: &Report) -> Result<Vec<String>> {
-        // A misspelt rule would pass everything.
-        let is_known = |rule: &&String| {
-            ["workspace", "http", "process", "tool"].contains(&rule.split(':').next().unwrap_or_default())
-        };
-        if let Some(unknown) = self.deny.iter().find(|rule| !is_known(rule)) {
-            anyhow::bail!("`{unknown}` is not a capability: use workspace, http, process or tool");
-        }
-        let hosts = self
-            .hosts
-            .as_ref()
-            .map(|hosts| hosts.iter().map(|host| Rule::parse(host)).collect::<Result<Vec<_>>>())
-            .transpose()?;
-        if report.state == "built in" || self.except.contains(&report.name) {
-            return Ok(Vec::new());
-        }
-        let is_denied = |key: &&String| {
-            let is_unlisted = |host: &str| {
-                hosts
-                    .as_ref()
-                    .is_some_and(|hosts| !Rule::parse(host).is_ok_and(|it| hosts.iter().any(|rule| rule.includes(&it))))
-            };
-            let includes = |rule: &String| {
-                *key == rule
-                    || key.starts_with(&format!("{rule}:"))
-                    || (rule.as_str(), key.as_str()) == ("workspace:read", "workspace:write")
-            };
-            self.deny.iter().any(includes) || key.strip_prefix("http:").is_some_and(is_unlisted)
-        };
-        let mut found: Vec<_> =
-            report.asked.iter().filter(is_denied).map(|key| format!("it asks for {}", one_line(key, 200))).collect();
-        found.extend(report.dangers.iter().filter(|_| self.deny_dangers).map(|danger| format!("it {danger}")));
-        found.extend((self.require_signature && report.signed_by.is_none()).then(|| "no trusted key signed it".into()));
-        Ok(found)
     }
 }

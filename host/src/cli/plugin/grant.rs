@@ -47,6 +47,8 @@ impl Grant {
     fn narrowing(&self, manifest: &Manifest) -> Result<Narrowing> {
         if self.read_only || !self.folder.is_empty() {
             ensure!(manifest.workspace_access().is_some(), "{} does not ask for the workspace", self.name);
+        }
+        if self.read_only || !self.folder.is_empty() || !self.host.is_empty() {
             ensure!(
                 !manifest.acts_through_others(),
                 "{} also asks for commands or tools, which would reach past that",
@@ -85,6 +87,12 @@ pub(super) fn ask_and_grant(
     let asks: String = manifest.asks().iter().map(|ask| format!("\n  - {}", ask.meaning)).collect();
     let dangers: String = manifest.dangers().iter().map(|danger| format!("\nTake care: it {danger}.")).collect();
     print(&format!("{} (sha256:{sha256:.16}) asks to:{asks}{dangers}", manifest.name))?;
+    for host in server.settings.secret_hosts(&manifest.name) {
+        print(&format!("Its requests to {host} will carry your secret."))?;
+    }
+    if let Some(earlier) = Grants::load(&server.home)?.narrowing(&manifest.name) {
+        print(&format!("This replaces a grant of only: {}", manifest.granted(earlier).join(", ")))?;
+    }
     if narrowing != Narrowing::default() {
         print(&format!("It will get only: {}", manifest.granted(&narrowing).join(", ")))?;
     }

@@ -2,6 +2,7 @@
 
 mod add;
 mod audit;
+mod audit_policy;
 mod build;
 mod develop;
 mod grant;
@@ -82,7 +83,7 @@ impl Command {
                     registry::without_running(server).await.plugin(&name).is_some_and(|entry| entry.file.is_none());
                 ensure!(!is_built_in, "{name} is built in. Limit it with --mode");
                 ensure!(Grants::revoke(home, &name)?, "{name} has no grant");
-                print(&format!("Revoked. {name} is held."))?;
+                print("Revoked. Running servers take it up by themselves.")?;
             }
             Self::Audit(audit) => return audit.run(server).await,
         }

@@ -10,6 +10,8 @@ wit_bindgen::generate!({
             variant shape { rectangle(size), square(u32), point }
             enum unit { metres, square-feet }
             areas: func(shapes: list<shape>, unit: option<unit>) -> result<list<tuple<u32, unit>>, string>;
+            resource pen;
+            draw: func(pen: borrow<pen>);
             echo: func(shape: shape) -> shape;
         }
         world plain {
@@ -28,7 +30,13 @@ impl Guest for Plain {
     }
 }
 
+impl shapes::GuestPen for Plain {}
+
 impl shapes::Guest for Plain {
+    type Pen = Self;
+
+    fn draw(_: shapes::PenBorrow<'_>) {}
+
     fn areas(shapes: Vec<Shape>, unit: Option<Unit>) -> Result<Vec<(u32, Unit)>, String> {
         let area = |shape: &Shape| match shape {
             Shape::Rectangle(size) => Ok(size.width * size.height),
