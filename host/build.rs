@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::{env, fs};
 
 use sha2::{Digest, Sha256};
@@ -22,7 +22,6 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
     }
     ensure_target()?;
     let out = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out.join("sdk.rs"), sdk_list()?)?;
     // OUT_DIR is TARGET_DIR/PROFILE/build/PACKAGE/out. Every profile shares one build of the plugins.
     let target_dir = out.ancestors().nth(4).unwrap_or(&out).join("plugins");
     let mut cargo = Command::new(env::var("CARGO")?);
@@ -30,9 +29,11 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
     cargo.args(PLUGINS.map(|name| format!("--package=mitten-{name}")));
     // The host's flags and clippy's wrapper are not meant for the plugins.
     cargo.env("CARGO_ENCODED_RUSTFLAGS", "-Ctarget-feature=+simd128").env_remove("RUSTC_WORKSPACE_WRAPPER");
-    if !cargo.status()?.success() {
+    let built = cargo.arg("--message-format=json-render-diagnostics").stderr(Stdio::inherit()).output()?;
+    if !built.status.success() {
         return Err("the built-in plugins did not build: see the errors below".into());
     }
+    fs::write(out.join("sdk.rs"), sdk_list(&wasi_wit(&String::from_utf8(built.stdout)?)?)?)?;
     let mut list = String::from("&[");
     for name in PLUGINS {
         let file = format!("mitten_{name}.wasm");
@@ -43,9 +44,20 @@ fn build() -> Result<(), Box<dyn std::error::Error>> {
     Ok(fs::write(out.join("built_in.rs"), list + "]")?)
 }
 
+/// Python's componentizer needs WASI's WIT, which comes with the `wasip2` crate that cargo has just built.
+fn wasi_wit(messages: &str) -> Result<PathBuf, &'static str> {
+    let mut all = messages.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok());
+    let message = all.find(|message| message["target"]["name"] == "wasip2").unwrap_or_default();
+    Ok(Path::new(message["manifest_path"].as_str().ok_or("cargo did not build wasip2")?).with_file_name("wit/deps"))
+}
+
 /// What `mitten plugin new` needs, so that it works with no checkout.
-fn sdk_list() -> Result<String, Box<dyn std::error::Error>> {
+fn sdk_list(wasi: &Path) -> Result<String, Box<dyn std::error::Error>> {
     let (root, mut list) = (Path::new("..").canonicalize()?, String::from("&["));
+    for entry in fs::read_dir(wasi)? {
+        let entry = entry?;
+        write!(list, "({:?}, include_str!({:?})),", Path::new("wasi").join(entry.file_name()), entry.path())?;
+    }
     let mut waiting = ["Cargo.toml", "wit", "sdk"].map(PathBuf::from).to_vec();
     while let Some(path) = waiting.pop() {
         if root.join(&path).is_file() {

@@ -17,6 +17,7 @@ fn as_author(world: &World, words: &str) -> Command {
 /// `more` is `source` with tools added, which fail on the line that holds `boom`, count a file's letters, and fetch.
 fn author(language: &str, source: &str, more: impl Fn(String) -> String) {
     let (world, (port, _requests)) = (World::with(&[("f", "four")]), listen(|_| response("200 OK", b"served")));
+    let (other, _strays) = listen(|_| Vec::new());
     fs::create_dir_all(scratch("toolchains")).unwrap();
     symlink(scratch("toolchains"), world.home.join("cache/toolchains")).unwrap();
     world.settings(&format!("network.allow_private = ['127.0.0.1:{port}']"));
@@ -24,9 +25,10 @@ fn author(language: &str, source: &str, more: impl Fn(String) -> String) {
     world.cli(&format!("plugin new my-tool --lang {language}"));
     Ran::of(&mut as_author(&world, "plugin add my-tool")).ok();
     assert_eq!(client.ok("my-tool_greet", json!({ "name": "Ada" })), "Hello, Ada!");
-    assert_has(&Ran::of(&mut as_author(&world, "plugin test my-tool")).ok(), "1 passed, 0 failed");
-    world.write("my-tool/tests.toml", "[[case]]\ntool = 'greet'\nargs.name = 'Ada'\ncontains = 'Bye'");
+    // The other languages take long to compile, and testing and watching are the same for them.
     if language == "rust" {
+        assert_has(&Ran::of(&mut as_author(&world, "plugin test my-tool")).ok(), "1 passed, 0 failed");
+        world.write("my-tool/tests.toml", "[[case]]\ntool = 'greet'\nargs.name = 'Ada'\ncontains = 'Bye'");
         assert_eq!(Ran::of(&mut as_author(&world, "plugin test my-tool")).code, 1);
     }
 
@@ -36,7 +38,6 @@ fn author(language: &str, source: &str, more: impl Fn(String) -> String) {
     let text = more(world.read(&path));
     let save = || [("my-tool/plugin.toml", &manifest), (&path, &text)].map(|(path, text)| world.write(path, text));
     let rounds = || fs::read_to_string(&said).unwrap().matches("Watching").count();
-    // The other languages take long to build, and the watching is the same.
     if language != "rust" {
         save();
     }
@@ -52,9 +53,8 @@ fn author(language: &str, source: &str, more: impl Fn(String) -> String) {
     let line = text.lines().position(|line| line.contains("boom")).unwrap() + 1;
     let place = if language == "python" { format!("{source}\", line {line}") } else { format!("{source}:{line}") };
     assert_has(&client.fails("my-tool_fail", json!({}), "boom"), &place);
-    if language != "python" {
-        assert_eq!(client.ok("my-tool_get", json!({ "url": format!("http://127.0.0.1:{port}/") })), "served");
-    }
+    assert_eq!(client.ok("my-tool_get", json!({ "url": format!("http://127.0.0.1:{port}/") })), "served");
+    client.fails("my-tool_get", json!({ "url": format!("http://127.0.0.1:{other}/") }), "no grant");
 }
 
 #[test]
@@ -82,6 +82,7 @@ fn in_python() {
     author("python", "app.py", |text| {
         text + "
 import mitten
+import mitten_http
 
 @tool()
 def fail() -> str:
@@ -92,6 +93,11 @@ def fail() -> str:
 def letters(path: str) -> int:
     'Count.'
     return len(mitten.read_text(path))
+
+@tool()
+def get(url: str) -> str:
+    'Fetch.'
+    return mitten_http.get(url).text()
 "
     });
 }

@@ -1,6 +1,7 @@
 //! A plugin's HTTP requests, against servers that these tests start on loopback.
 
 use std::fs;
+use std::net::TcpListener;
 
 use crate::harness::*;
 
@@ -49,6 +50,19 @@ fn a_request_needs_both_a_grant_and_the_operators_word_for_a_private_address() {
     client.fails("fetcher_send", at(port, "/huge"), "64 MB");
     client.fails("fetcher_send", json!({ "url": at(port, "/")["url"], "size": 17 << 20 }), "16 MB");
     assert!(strays.try_recv().is_err());
+}
+
+#[test]
+fn revoking_ends_a_call_that_is_running() {
+    let silent = TcpListener::bind("127.0.0.1:0").unwrap();
+    let port = silent.local_addr().unwrap().port();
+    let world = granted(&[port]);
+    world.settings(&format!("network.allow_private = {}\nlimits.time_s = 200", hosts(&[port])));
+    let mut client = world.serve();
+    let id = client.begin("fetcher_send", at(port, "/"));
+    let _connection = silent.accept().unwrap();
+    world.cli("plugin revoke fetcher");
+    assert_has(&client.end(id).unwrap_err(), "took its grant back");
 }
 
 #[test]

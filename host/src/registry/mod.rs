@@ -6,7 +6,7 @@ mod plain;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
@@ -31,7 +31,8 @@ const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 pub(crate) struct Registry {
     current: watch::Sender<Arc<Catalogue>>,
-    scanning: tokio::sync::Mutex<()>,
+    /// Held during a scan: the versions that may have calls running, replaced ones too.
+    scanning: tokio::sync::Mutex<Vec<Weak<Plugin>>>,
 }
 
 #[derive(Default)]
@@ -221,7 +222,7 @@ impl Registry {
 
     /// The catalogue as the plugin folder and the grants now have it.
     pub(crate) async fn refresh(&self, server: &'static Server) -> Arc<Catalogue> {
-        let _only = self.scanning.lock().await;
+        let mut in_use = self.scanning.lock().await;
         let (old, stamps) = (self.current.borrow().clone(), folder::stamps(&server.home));
         if stamps == old.stamps {
             return old;
@@ -232,7 +233,13 @@ impl Registry {
         };
         let known: Vec<_> = old.notices().collect();
         new.notices().filter(|notice| !known.contains(notice)).for_each(|notice| tracing::warn!("{notice}"));
-        for Entry { plugin, .. } in old.plugins.iter().filter(|entry| !entry.held).map(|entry| &**entry) {
+        in_use.retain(|version| {
+            version.upgrade().is_some_and(|it| {
+                !it.revoked.is_cancelled() && old.plugins.iter().all(|entry| !Arc::ptr_eq(&entry.plugin, &it))
+            })
+        });
+        in_use.extend(old.plugins.iter().filter(|entry| !entry.held).map(|entry| Arc::downgrade(&entry.plugin)));
+        for plugin in in_use.iter().filter_map(Weak::upgrade) {
             let name = &plugin.manifest.name;
             if new.plugin(name).is_none_or(|now| now.held || now.plugin.narrowing != plugin.narrowing) {
                 plugin.revoked.cancel();

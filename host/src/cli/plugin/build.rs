@@ -61,7 +61,7 @@ pub(super) fn build(home: &Home, folder: &Path) -> Result<PathBuf> {
         .find(|(file, _)| folder.join(file).exists())
         .context("there is no Cargo.toml, app.py or app.js")?;
     write_sdk(&folder, language)?;
-    let project = Project { folder: &folder, manifest: &manifest, tools: home.cache.join("toolchains") };
+    let project = Project { folder: &folder, manifest: &manifest, tools: files::real(&home.cache.join("toolchains")) };
     let wasm = match language {
         Language::Rust => project.rust()?,
         Language::Python => registry::with_sections(project.python()?, &text),
@@ -93,7 +93,7 @@ fn write_sdk(project: &Path, language: Language) -> Result<()> {
         Language::Rust => {
             &[("sdk/src/", "sdk/src/"), ("sdk/macros/", "sdk/macros/"), ("sdk/Cargo", "sdk/Cargo"), ("wit/", "wit/")]
         }
-        Language::Python => &[("sdk/python/", ""), ("wit/", "wit/deps/mitten/")],
+        Language::Python => &[("sdk/python/", ""), ("wasi/", "wit/deps/"), ("wit/", "wit/deps/mitten/")],
         Language::Js => &[("sdk/js/", ""), ("wit/", "wit/deps/mitten/")],
     };
     for (from, to) in parts {
@@ -148,7 +148,11 @@ impl Project<'_> {
             self.run("python3", &["-m", "venv", &environment])?;
             self.run(&format!("{environment}/bin/pip"), &["install", "--quiet", COMPONENTIZE_PY])
         })?;
-        self.write_world()?;
+        // JavaScript's engine imports this by itself.
+        let version =
+            under("wasi/http.wit").find_map(|(_, text)| text.split_once("package wasi:http@")?.1.split(';').next());
+        let version = version.filter(|_| self.manifest.hosts().next().is_some());
+        self.write_world(version.map(|version| format!("wasi:http/outgoing-handler@{version}")))?;
         let fixed = "--quiet -d .mitten/wit -w plugin componentize entry -p . -p .mitten -o .mitten/out.wasm";
         let mut arguments: Vec<_> = fixed.split(' ').collect();
         arguments.extend(["-p", "vendor"].into_iter().filter(|_| self.folder.join("vendor").is_dir()));
@@ -179,7 +183,7 @@ impl Project<'_> {
         let start =
             r#"import { interfaces } from "./mitten.js"; import "../app.js"; export { handler } from "./mitten.js";"#;
         put(&self.folder.join(".mitten/entry.js"), &format!("{start}\n{imports}"))?;
-        self.write_world()?;
+        self.write_world(None)?;
         let fixed = "componentize .mitten/entry.js --wit .mitten/wit --world-name plugin --out .mitten/out.wasm --bundle --bundle-config .mitten/bundle.js";
         let mut arguments: Vec<_> = fixed.split(' ').collect();
         arguments.extend(
@@ -190,9 +194,14 @@ impl Project<'_> {
     }
 
     /// These languages import a whole world, so it holds only what the manifest declares.
-    fn write_world(&self) -> Result<()> {
-        let imports: String =
-            self.manifest.interfaces().map(|name| format!("    import {};\n", Manifest::import_name(name))).collect();
+    fn write_world(&self, more: Option<String>) -> Result<()> {
+        let imports: String = self
+            .manifest
+            .interfaces()
+            .map(Manifest::import_name)
+            .chain(more)
+            .map(|name| format!("    import {name};\n"))
+            .collect();
         let world = format!(
             "package local:plugin;\n\nworld plugin {{\n{imports}    export {};\n}}\n",
             Manifest::import_name("handler")
