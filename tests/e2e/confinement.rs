@@ -272,11 +272,11 @@ fn toolchains_settings_and_caches_come_along_without_credentials() {
         ("../.npmrc", "registry=https://npm.test/\n//npm.test/:_authToken=s3cret"),
         ("../.cargo/credentials.toml", SECRET),
         ("../.cargo/registry/old", "theirs"),
-        ("../shared/f", ""),
+        ("../common/f", ""),
         ("../venv/.env", "#s3cret"),
     ]);
     world.chmod("../venv/bin/ls", 0o755);
-    world.settings("[commands]\nenv = ['MY_TOKEN']\nwrite = ['~/shared']");
+    world.settings("[commands]\nenv = ['MY_TOKEN']\nwrite = ['~/common']");
     let path = format!("{}/venv/bin:{}", world.outside.display(), std::env::var("PATH").unwrap());
     let serve = || Client::start(world.mitten(&["stdio"]).env("PATH", &path).env("MY_TOKEN", "granted")).initialized();
     let mut client = serve();
@@ -284,14 +284,14 @@ fn toolchains_settings_and_caches_come_along_without_credentials() {
         client.sh("ls; git config user.name; cat ~/.npmrc; echo $MY_TOKEN"),
         "from the venvMe\nregistry=https://npm.test/\ngranted"
     );
-    client.sh("! grep -Rs s3cret ~ && ! touch ~/venv/x && touch ~/shared/made");
+    client.sh("! grep -Rs s3cret ~ && ! touch ~/venv/x && touch ~/common/made");
     client.sh("cd ~/.cargo/registry; echo -n ' and ours' >> old; echo new > new");
     assert_eq!(client.close(), Some(0));
     assert_eq!(serve().sh("cat ~/.cargo/registry/{old,new}"), "theirs and oursnew");
     assert!(
         world.read("../.cargo/registry/old") == "theirs"
             && !world.path("../.cargo/registry/new").exists()
-            && world.path("../shared/made").exists()
+            && world.path("../common/made").exists()
     );
 }
 

@@ -140,13 +140,13 @@ fn the_default_list_spares_what_is_public() {
 fn protected_paths_are_read_and_never_written() {
     let world = World::with(&[
         ("scripts/hook", "#!"),
-        ("shared.cfg", ""),
+        ("common.cfg", ""),
         ("conf/mcp.json", "{}"),
         ("plain/settings.json", "{}"),
     ]);
     world.commit_all();
     world.git("config core.hooksPath tools/hooks");
-    world.git("config include.path ../shared.cfg");
+    world.git("config include.path ../common.cfg");
     world.git("init -q --bare bare");
     world.git("init -q nested");
     world.git("-C nested config core.hooksPath own-hooks");
@@ -163,7 +163,7 @@ fn protected_paths_are_read_and_never_written() {
         "sub/.git",
         "tools/hooks/pre-push",
         "scripts/hook",
-        "shared.cfg",
+        "common.cfg",
         "bare/config",
         "nested/own-hooks/x",
         "fake/HEAD",
