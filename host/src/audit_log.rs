@@ -17,8 +17,8 @@ use crate::settings::Home;
 const VERSION: u32 = 1;
 /// A file that passes this size takes the place of the one before.
 const FILE_SIZE: u64 = 8 << 20;
-/// Entries gather for this long, so that a call does not wait for the disk.
-const GATHER: Duration = Duration::from_millis(2);
+/// Entries gather for this long, so that calls neither wait for the disk nor keep waking a thread.
+const GATHER: Duration = Duration::from_millis(100);
 const MAX_FACTS: usize = 16;
 
 #[derive(Default, Serialize, Deserialize)]
