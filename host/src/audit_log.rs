@@ -30,7 +30,7 @@ pub(crate) struct Entry<'a> {
     /// The plugin that made the call, if the client did not.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub via: Option<Cow<'a, str>>,
-    /// `ok`, `error` or `cancelled`.
+    /// `ok`, `error` or `cancelled`; or `denied`, for what the sandbox refused a command.
     pub outcome: Cow<'a, str>,
     pub took_ms: u64,
     #[serde(flatten)]

@@ -48,6 +48,11 @@ impl Lock {
     pub(crate) fn load(path: &Path) -> Result<Self> {
         stored::load(path)
     }
+
+    /// None if the file has been replaced by hand since it was added.
+    pub(crate) fn pin(&self, entry: &Entry) -> Option<&Pin> {
+        self.plugins.get(&entry.plugin.manifest.name).filter(|pin| pin.sha256 == entry.plugin.sha256)
+    }
 }
 
 /// A plugin that has passed every check, and is compiled.

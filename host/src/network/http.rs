@@ -139,26 +139,25 @@ impl Client {
 
     /// The target, and how far its name may lead without the operator's word.
     fn check(&self, method: &Method, url: &Url, vouched: &[Rule]) -> Result<(Target, Reach)> {
-        let refuse = |why: String| Refusal(why);
         ensure!(
             url.username().is_empty() && url.password().is_none(),
-            refuse("a URL cannot carry credentials: put them under [[secrets]] in the settings".into())
+            Refusal("a URL cannot carry credentials: put them under [[secrets]] in the settings".into())
         );
         // TRACE would send a secret back to the plugin.
         ensure!(
             ![Method::TRACE, Method::CONNECT].contains(method),
-            refuse(format!("the method {method} is not allowed"))
+            Refusal(format!("the method {method} is not allowed"))
         );
-        ensure!(["http", "https"].contains(&url.scheme()), refuse(format!("{} URLs are not allowed", url.scheme())));
+        ensure!(["http", "https"].contains(&url.scheme()), Refusal(format!("{} URLs are not allowed", url.scheme())));
         let target = Target::parse(url.host_str().unwrap_or_default(), url.port_or_known_default().unwrap_or(443))?;
-        let covers = |rules: &[Rule]| rules.iter().filter_map(|rule| rule.reach(&target)).max();
+        let covers = |rules: &[Rule]| Reach::allowed(rules, &target);
         if let Self::Plugin { name, hosts, .. } = self {
-            ensure!(covers(hosts).is_some(), refuse(format!("the plugin {name} has no grant to reach {target}")));
+            ensure!(covers(hosts).is_some(), Refusal(format!("the plugin {name} has no grant to reach {target}")));
         }
         let plain = format!(
             "plain HTTP to {target} is refused. Use https, or for a private address the user can add it to network.allow_private"
         );
-        ensure!(url.scheme() == "https" || covers(vouched) == Some(Reach::Local), refuse(plain));
+        ensure!(url.scheme() == "https" || covers(vouched) == Some(Reach::Local), Refusal(plain));
         Ok((target, if matches!(self, Self::Operator) { Reach::Private } else { Reach::Public }))
     }
 }

@@ -80,7 +80,7 @@ fn operators_rules(server: &Server) -> Vec<Rule> {
 /// `granted`: the target is allowed to lead this far, whatever the rules say.
 async fn connect(rules: &[Rule], granted: Option<Reach>, target: &Target) -> Result<Route, Failure> {
     let unreachable = |error| Failure::Unreachable(target.clone(), error);
-    let allowed = rules.iter().filter_map(|rule| rule.reach(target)).max().max(granted);
+    let allowed = Reach::allowed(rules, target).max(granted);
     let spelled = target.host.parse().map_or(Reach::Public, Reach::of);
     if allowed >= Some(spelled)
         && let Some(upstream) = Upstream::for_target(target, |name| std::env::var(name).ok()).map_err(unreachable)?
@@ -102,12 +102,11 @@ async fn checked_addresses(
     target: &Target,
     resolved: impl Future<Output = io::Result<Vec<SocketAddr>>>,
 ) -> Result<Vec<SocketAddr>, Failure> {
-    let reach = |target: &Target| rules.iter().filter_map(|rule| rule.reach(target)).max();
-    let allowed = reach(target).max(granted).ok_or_else(|| Failure::NotAllowed(target.clone()))?;
+    let allowed = Reach::allowed(rules, target).max(granted).ok_or_else(|| Failure::NotAllowed(target.clone()))?;
     let addresses = resolved.await.map_err(|error| Failure::Unreachable(target.clone(), error))?;
     let named = |address: &SocketAddr| Target::parse(&address.to_string(), 0).ok();
     let is_open = |address: &SocketAddr| {
-        Reach::of(address.ip()) <= allowed || named(address).is_some_and(|it| reach(&it).is_some())
+        Reach::of(address.ip()) <= allowed || named(address).is_some_and(|it| Reach::allowed(rules, &it).is_some())
     };
     let (open, guarded): (Vec<_>, Vec<_>) = addresses.into_iter().partition(is_open);
     match guarded.first().and_then(named) {

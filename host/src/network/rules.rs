@@ -151,6 +151,11 @@ fn split(authority: &str) -> Result<(String, Option<u16>)> {
 }
 
 impl Reach {
+    /// The furthest that any of the rules lets `target` lead. None if none covers it.
+    pub(super) fn allowed(rules: &[Rule], target: &Target) -> Option<Self> {
+        rules.iter().filter_map(|rule| rule.reach(target)).max()
+    }
+
     pub(super) fn of(address: IpAddr) -> Self {
         match address.to_canonical() {
             IpAddr::V4(address) => match address.octets() {

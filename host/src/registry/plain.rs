@@ -6,6 +6,8 @@ use serde_json::{Value, json};
 use wit_parser::decoding::{DecodedWasm, decode};
 use wit_parser::{Docs, Function, FunctionKind, Resolve, Type, TypeDefKind, WorldItem};
 
+use crate::runtime::snake;
+
 /// A type can name another twice, and so double at each level.
 const MAX_NODES: usize = 5000;
 
@@ -45,10 +47,6 @@ pub(super) fn tools(wasm: &[u8]) -> Result<Vec<Value>> {
         }
     };
     Ok(functions.iter().map(describe).collect())
-}
-
-fn snake(name: &str) -> String {
-    name.replace('-', "_")
 }
 
 struct Reader<'a> {

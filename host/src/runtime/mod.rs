@@ -21,6 +21,7 @@ pub(crate) use self::compile::Origin;
 pub(crate) use self::guest::{Guest, Scope};
 use self::instances::{Exports, Instance, Instances};
 use self::ticker::Ticker;
+pub(crate) use self::values::snake;
 use crate::audit_log::Trail;
 use crate::capability::{self, bindings};
 use crate::policy::{Manifest, Narrowing};
@@ -112,8 +113,7 @@ impl Plugin {
     /// It also says what the plugin was denied, which WASI tells it only as a code.
     fn sign(&self, mut output: Output, trail: &Trail) -> Output {
         if output.is_error && !matches!(self.origin, Origin::BuiltIn(_)) {
-            let is_said =
-                |why: &str| output.content.iter().any(|it| matches!(it, Content::Text(text) if text.contains(why)));
+            let is_said = |why: &str| output.texts().any(|text| text.contains(why));
             let denials: String =
                 trail.denials().iter().filter(|why| !is_said(why)).map(|why| format!("\n[{why}]")).collect();
             output

@@ -42,7 +42,8 @@ pub(super) async fn call(
     Ok(Output { is_error, ..Output::text(text) })
 }
 
-fn snake(name: &str) -> String {
+/// A WIT name as JSON spells it.
+pub(crate) fn snake(name: &str) -> String {
     name.replace('-', "_")
 }
 

@@ -76,6 +76,13 @@ impl Output {
     pub(crate) fn error(text: impl Into<String>) -> Self {
         Self { is_error: true, ..Self::text(text) }
     }
+
+    /// Its blocks of text, without the media.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
+        self.content
+            .iter()
+            .filter_map(|content| if let Content::Text(text) = content { Some(text.as_str()) } else { None })
+    }
 }
 
 /// Answers a client: within the budget, and in time. Dropping the future cancels the call.

@@ -38,7 +38,7 @@ pub(super) fn joined(result: Result<Output, JoinError>) -> Output {
 }
 
 pub(super) fn text_size(output: &Output) -> usize {
-    output.content.iter().map(|content| if let Content::Text(text) = content { text.len() } else { 0 }).sum()
+    output.texts().map(str::len).sum()
 }
 
 fn how_to_get(id: &str, offset: Option<usize>) -> String {
@@ -126,11 +126,8 @@ pub(crate) fn cut(output: Output, budget: usize, remedy: impl FnOnce(usize) -> S
     if text_size(&output) <= budget {
         return (output, None);
     }
-    let (texts, media): (Vec<_>, Vec<_>) =
-        output.content.into_iter().partition(|content| matches!(content, Content::Text(_)));
-    let texts =
-        texts.iter().filter_map(|content| if let Content::Text(text) = content { Some(text.as_str()) } else { None });
-    let (whole, room) = (texts.collect::<Vec<_>>().join("\n"), budget.saturating_sub(NOTE));
+    let (whole, room) = (output.texts().collect::<Vec<_>>().join("\n"), budget.saturating_sub(NOTE));
+    let media = output.content.into_iter().filter(|content| !matches!(content, Content::Text(_)));
     let head = head_end(&whole, room * 2 / 3);
     let tail = whole.ceil_char_boundary(whole.len() - room / 3);
     let tail = whole[tail..].find('\n').filter(|&line| line < room / 6).map_or(tail, |line| tail + line + 1);

@@ -125,11 +125,7 @@ impl Survey<'_> {
             name: manifest.name.clone(),
             state: installed.map_or("not installed", |installed| installed.state()),
             sha256: sha256.clone(),
-            signed_by: lock
-                .plugins
-                .get(&manifest.name)
-                .filter(|pin| pin.sha256 == *sha256)
-                .and_then(|pin| pin.signed_by.clone()),
+            signed_by: lock.pin(entry).and_then(|pin| pin.signed_by.clone()),
             asked: manifest.asks().into_iter().map(|ask| ask.key).collect(),
             granted: terms.map(|terms| manifest.granted(&terms)).unwrap_or_default(),
             imported: entry.imports.clone(),

@@ -16,7 +16,7 @@ use crate::install::{self, Checked};
 use crate::policy::{Caller, Grants, Mode, Narrowing};
 use crate::server::Server;
 use crate::settings::{Home, Settings, strict};
-use crate::tools::{self, Call, Content};
+use crate::tools::{self, Call};
 
 const POLL: Duration = Duration::from_millis(200);
 
@@ -78,11 +78,7 @@ pub(super) async fn test(own: &'static Server, folder: &Path) -> Result<ExitCode
         let output =
             tools::dispatch(Call::new(server, Caller::local(Mode::Build)), format!("{}_{tool}", manifest.name), args)
                 .await;
-        let texts = output
-            .content
-            .iter()
-            .filter_map(|content| if let Content::Text(text) = content { Some(text.as_str()) } else { None });
-        let text = texts.collect::<Vec<_>>().join("\n");
+        let text = output.texts().collect::<Vec<_>>().join("\n");
         if output.is_error == fails && text.contains(&contains) {
             print(&format!("ok      {tool}"))?;
         } else {

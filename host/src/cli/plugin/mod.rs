@@ -93,12 +93,7 @@ impl Command {
 
 fn list(server: &Server, catalogue: &Catalogue, json: bool) -> Result<()> {
     let lock = Lock::load(&Lock::path(&server.home))?;
-    let source = |entry: &Entry| {
-        lock.plugins
-            .get(&entry.plugin.manifest.name)
-            .filter(|pin| pin.sha256 == entry.plugin.sha256)
-            .map(|pin| &pin.source)
-    };
+    let source = |entry: &Entry| lock.pin(entry).map(|pin| &pin.source);
     if !json {
         let line = |entry: &std::sync::Arc<Entry>| {
             entry.summary() + &source(entry).map(|source| format!(", from {source}")).unwrap_or_default()
