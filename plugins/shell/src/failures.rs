@@ -14,17 +14,25 @@ pub(crate) struct Failures {
     /// How many more lines belong to the latest failure.
     following: usize,
     left_out: usize,
+    /// The latest line was part of pytest's explanation, which has no limit where `CI` is set.
+    in_explanation: bool,
     pub first_line: Option<u64>,
 }
 
 impl Failures {
     pub(crate) fn new(budget: usize) -> Self {
-        Self { budget, text: String::new(), seen: HashSet::new(), following: 0, left_out: 0, first_line: None }
+        let (text, seen, following, left_out, in_explanation, first_line) = Default::default();
+        Self { budget, text, seen, following, left_out, in_explanation, first_line }
     }
 
     pub(crate) fn add(&mut self, number: u64, line: &str) {
         let quoted = line[..line.floor_char_boundary(WIDTH)].trim_end();
-        match details(line) {
+        let explains = line.starts_with("E   ") || line == "E";
+        let was_explaining = std::mem::replace(&mut self.in_explanation, explains);
+        if was_explaining && !explains {
+            self.following = 0;
+        }
+        match details(line).filter(|_| !(was_explaining && explains)) {
             Some(_) if self.text.len() > self.budget => (self.left_out, self.following) = (self.left_out + 1, 0),
             // Several runners say each failure twice.
             Some(following) if self.seen.insert(quoted.into()) => {
@@ -33,7 +41,7 @@ impl Failures {
             }
             Some(_) => self.following = 0,
             None if ends_failure(line) => self.following = 0,
-            None if self.following > 0 && !line.trim_matches([' ', '|']).is_empty() => {
+            None if self.following > 0 && !line.trim_matches([' ', '|', 'E']).is_empty() => {
                 let _ = write!(self.text, "\n    {}", quoted.trim_start());
                 self.following -= 1;
             }
@@ -60,7 +68,9 @@ fn details(line: &str) -> Option<usize> {
         None
     } else if starts(&["error[E", "error: "]) || line.starts_with("thread '") && line.contains(" panicked at ") {
         Some(3)
-    } else if starts(&["FAILED ", "ERROR ", "E   "]) || line.starts_with("test ") && line.ends_with("... FAILED") {
+    } else if line.starts_with("E   ") {
+        Some(5)
+    } else if starts(&["FAILED ", "ERROR "]) || line.starts_with("test ") && line.ends_with("... FAILED") {
         Some(0)
     } else if trimmed.starts_with("● ") || trimmed.starts_with("--- FAIL: ") || line.starts_with("panic: ") {
         Some(3)
@@ -114,5 +124,14 @@ mod tests {
         check("# a\n./a.go:3:1: undefined: x", "2: ./a.go:3:1: undefined: x");
         check("a.ts(1,7): error TS2322: no", "1: a.ts(1,7): error TS2322: no");
         check("no errors here\ntest a ... ok", "");
+    }
+
+    #[test]
+    fn a_long_explanation_does_not_crowd_out_the_next_failure() {
+        let explanation: String = (0..4000).map(|n| format!("E   {n}\nE\n")).collect();
+        check(
+            &format!("{explanation}\nt.py:4: AssertionError\nFAILED t.py::a"),
+            "1: E   0\n    E   1\n    E   2\n    E   3\n    E   4\n    E   5\n8003: FAILED t.py::a",
+        );
     }
 }
