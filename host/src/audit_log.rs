@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime, UNIX_EPOCH};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
@@ -91,8 +91,7 @@ impl AuditLog {
     }
 
     pub(crate) fn record(&self, server: &'static Server, mut entry: Entry<'_>) {
-        (entry.version, entry.time_ms) =
-            (VERSION, SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64));
+        (entry.version, entry.time_ms) = (VERSION, files::now_ms());
         let mut unwritten = self.unwritten.lock();
         if unwritten.is_empty() {
             server.runtime.workers().spawn(async move {

@@ -31,6 +31,13 @@ impl Stamp {
         fs::metadata(path).ok().map(|meta| Self::of(&meta))
     }
 
+    /// None if it has only just changed: on a coarse clock, it could change again and keep its stamp.
+    pub(crate) fn settled(meta: &Metadata) -> Option<Self> {
+        let tick_ms = if meta.ctime_nsec() == 0 { 3000 } else { 30 };
+        let changed_ms = meta.ctime().saturating_mul(1000).saturating_add(meta.ctime_nsec() / 1_000_000);
+        (now_ms().cast_signed().saturating_sub(changed_ms) > tick_ms).then(|| Self::of(meta))
+    }
+
     /// Whether it is the same file with the same content. Making a hard link changes neither.
     pub(crate) fn same_content(&self, other: &Self) -> bool {
         (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
@@ -77,6 +84,16 @@ pub(crate) fn stage(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTemp
 
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
+}
+
+/// Since the Unix epoch.
+pub(crate) fn now_ms() -> u64 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_millis() as u64)
+}
+
+/// As RFC 3339 writes it.
+pub(crate) fn timestamp(ms: i64) -> String {
+    jiff::Timestamp::from_millisecond(ms).unwrap_or_default().to_string()
 }
 
 /// An id that cannot be guessed.

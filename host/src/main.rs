@@ -16,6 +16,7 @@ mod runtime;
 mod sandbox;
 mod server;
 mod settings;
+mod tasks;
 mod tools;
 mod workspace;
 

@@ -8,6 +8,7 @@ use crate::command::Commands;
 use crate::registry::Registry;
 use crate::runtime::Runtime;
 use crate::settings::{Home, Settings};
+use crate::tasks::Tasks;
 use crate::tools::Results;
 use crate::workspace::Workspace;
 use crate::workspace::change::{self, Turn};
@@ -20,6 +21,7 @@ pub(crate) struct Server {
     pub registry: Registry,
     pub results: Results,
     pub commands: Commands,
+    pub tasks: Tasks,
     pub log: AuditLog,
     /// The limit on open files before it was raised. Commands get it back.
     pub open_files: Option<u64>,
@@ -34,6 +36,7 @@ impl Server {
         let (results, notices) = Default::default();
         let (commands, log, open_files) = (Commands::new(&home, &settings), AuditLog::new(&home), raise_file_limit());
         Ok(Box::leak(Box::new(Self {
+            tasks: Tasks::new(&home, &settings)?,
             home,
             settings,
             workspaces,
@@ -60,6 +63,7 @@ impl Server {
     /// Ends every command. Lets each change set that is under way finish, and no other begin.
     pub(crate) async fn stop(&'static self) {
         self.commands.stop().await;
+        self.tasks.stop(self).await;
         self.log.flush();
         for workspace in &self.workspaces {
             std::mem::forget(Turn::wait(workspace).await);

@@ -25,6 +25,7 @@ export const servers = {
     read: (path) => ["read_file", { path }],
     edit: (path, old_text, new_text) => ["edit_file", { path, old_text, new_text }],
     run: (command) => ["run", { command }],
+    call: (tool, args) => [tool, args],
     jobs: () => ["process", { action: "list" }],
   },
   official: {

@@ -132,3 +132,18 @@ fn a_full_disk_loses_nothing() {
         client.edit("a", "old", &"x".repeat(200_000));
     }
 }
+
+#[test]
+#[ignore = "needs unshare, and user namespaces"]
+fn a_full_disk_refuses_a_task_and_keeps_the_others() {
+    let world = World::new();
+    fs::create_dir(world.home.join("state")).unwrap();
+    let mut unshare = world.command("unshare");
+    let script = "mount -t tmpfs -o size=1m none \"$1\" && exec \"$0\" stdio";
+    unshare.args(["-rm", "sh", "-c", script, env!("CARGO_BIN_EXE_mitten")]).arg(world.home.join("state"));
+    let mut client = Client::start(&mut unshare).initialized();
+    let task = json!({ "objective": "x".repeat(10_000) });
+    let accepted = std::iter::from_fn(|| client.call("task_submit", task.clone()).ok()).count();
+    client.fails("task_submit", task, "disk is full. Nothing was recorded");
+    assert!(accepted > 0 && client.task("stats", json!({}))["total"] == accepted);
+}

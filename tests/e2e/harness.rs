@@ -261,6 +261,11 @@ pub(crate) fn listen(answer: impl Fn(&str) -> Vec<u8> + Send + 'static) -> (u16,
     (port, requests)
 }
 
+/// A port on loopback that nothing listens on.
+pub(crate) fn free_port() -> u16 {
+    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+}
+
 /// `head` is the status, and any headers.
 pub(crate) fn response(head: &str, body: &[u8]) -> Vec<u8> {
     [format!("HTTP/1.1 {head}\r\nContent-Length: {}\r\n\r\n", body.len()).as_bytes(), body].concat()
@@ -355,7 +360,18 @@ impl Client {
 
     /// A call's text, as an error if it failed.
     pub(crate) fn end(&mut self, id: u64) -> Result<String, String> {
-        let reply = self.reply(id);
+        Self::text(&self.reply(id))
+    }
+
+    /// For a server that may be killed at any moment.
+    pub(crate) fn call_unless_dead(&mut self, tool: &str, arguments: Value) -> Option<Result<String, String>> {
+        let params = json!({ "name": tool, "arguments": arguments });
+        let request = json!({ "jsonrpc": "2.0", "method": "tools/call", "params": params, "id": "only" });
+        self.stdin.as_ref()?.write_all(format!("{request}\n").as_bytes()).ok()?;
+        Some(Self::text(&serde_json::from_str(&self.lines.recv().ok()?).ok()?))
+    }
+
+    fn text(reply: &Value) -> Result<String, String> {
         let blocks = reply["result"]["content"].as_array().unwrap_or_else(|| panic!("{reply}"));
         let text = blocks.iter().filter_map(|block| block["text"].as_str()).collect::<Vec<_>>().join("\n");
         assert!(text.len() <= 30_000);

@@ -1,7 +1,7 @@
 //! `mitten plugin add`, from each kind of source.
 
 use std::fs;
-use std::net::{TcpListener, TcpStream};
+use std::net::TcpStream;
 use std::process::Stdio;
 
 use crate::harness::*;
@@ -27,7 +27,7 @@ fn counts(world: &World) {
 
 /// Starts a program on a free port of loopback, which it finds in `$PORT`.
 fn serve(world: &World, script: &str) -> (u16, Background) {
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let mut command = world.command("sh");
     command.args(["-ec", script]).env("PORT", port.to_string()).stdout(Stdio::null()).stderr(Stdio::null());
     let running = Background::start(&mut command);

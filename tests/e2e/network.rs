@@ -89,7 +89,7 @@ fn the_operator_can_close_or_open_the_network() {
 #[ignore = "needs user namespaces, python3 and curl"]
 fn a_commands_server_is_reached_by_the_next_command_and_from_outside() {
     let world = World::with(&[("page", "hello")]);
-    let port = TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port();
+    let port = free_port();
     let mut client = world.serve();
     let id = client.job(&format!("python3 -m http.server -b 127.0.0.1 {port} 2>&1 | sed -u s/Serving/ready/ &"));
     assert_eq!(client.sh(&format!("curl -sSf localhost:{port}/page")), "hello");

@@ -51,7 +51,12 @@ fn the_tool_list_keeps_to_the_contract() {
     assert!(tools.len() <= 40 && list.to_string().len() <= 28_000);
     let read_only: Vec<_> =
         tools.iter().filter(|tool| tool["annotations"]["readOnlyHint"] == true).map(|tool| &tool["name"]).collect();
-    assert_eq!(read_only, ["read_file", "list_files", "search", "capability_list"]);
+    assert_eq!(
+        read_only,
+        "read_file list_files search capability_list task_contract task_status task_list task_events task_stats"
+            .split(' ')
+            .collect::<Vec<_>>()
+    );
     assert!(tools.iter().all(|tool| tool["name"] != "status" && tool["inputSchema"]["properties"].is_object()));
     world.settings("list_tools = ['status']");
     assert!(world.serve().tools().contains(&"status".into()));

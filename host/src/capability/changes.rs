@@ -13,7 +13,8 @@ use super::checkpoints::touched;
 use super::{Reply, reply};
 use crate::policy::Access;
 use crate::runtime::Guest;
-use crate::workspace::change::{self, Change, Expect, Request, Source, Turn};
+use crate::tasks::Holds;
+use crate::workspace::change::{self, Change, Expect, Request, Source, Step, Turn};
 use crate::workspace::checkpoint::{Header, Store};
 use crate::workspace::{self, Code, Error, Workspace};
 
@@ -64,10 +65,15 @@ impl Guest {
             None => Turn::wait(workspace).await,
         };
         let header = Header::new(&self.scope.call.caller.name, summary);
-        let view = self.scope.new_view();
+        let (view, server, caller) = (self.scope.new_view(), self.scope.call.server, self.scope.call.caller.clone());
+        let permit = move |steps: &[Step]| {
+            let holds = Holds::now(server, &caller).map_err(|error| Error::new(Code::Other, format!("{error:#}")))?;
+            let refusal = steps.iter().find_map(|step| holds.refusal(&workspace.root.join(&step.path)));
+            refusal.map_or(Ok(()), |why| Err(Error::new(Code::Denied, format!("{why}."))))
+        };
         // On its own thread it runs to the end, even if the call is cancelled.
         let (landed, turn) = tokio::task::spawn_blocking(move || {
-            let landed = change::commit(&mut turn, view, &header, request);
+            let landed = change::commit(&mut turn, view, &header, request, permit);
             let lost = landed.as_ref().is_err_and(|error| error.code == Code::Conflict);
             (landed, lost.then_some(turn))
         })

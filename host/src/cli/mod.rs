@@ -5,6 +5,7 @@ mod log;
 mod plugin;
 mod registries;
 mod sandbox;
+mod task;
 mod tools;
 
 use std::io::{self, IsTerminal, Write};
@@ -56,6 +57,9 @@ enum Command {
     Allow(allow::Allow),
     /// Check the command sandbox, and offer the fix if this system denies it.
     Sandbox,
+    /// Watch the tasks.
+    #[command(subcommand)]
+    Task(task::Command),
     /// Show the latest calls, what they used, and what they were denied.
     Log(log::Log),
     #[command(hide = true)]
@@ -76,6 +80,7 @@ pub(crate) fn run() -> Result<ExitCode> {
         return how_to_connect(&home, &serving).map(|()| ExitCode::SUCCESS);
     }
     start_log(&command);
+    let names_workspace = !serving.workspace.is_empty();
     let settings = serving.over(Settings::load(&home)?);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let code = runtime.block_on(async {
@@ -84,6 +89,7 @@ pub(crate) fn run() -> Result<ExitCode> {
             Some(Command::Plugin(_) | Command::Allow(_) | Command::Sandbox | Command::Log(_)) => {
                 Server::new(home, settings, Vec::new())?
             }
+            Some(Command::Task(_)) if !names_workspace => Server::new(home, settings, Vec::new())?,
             _ => Server::start(home, settings).await?,
         };
         let work = async {
@@ -91,6 +97,7 @@ pub(crate) fn run() -> Result<ExitCode> {
                 Some(Command::Tools(list)) => list.run(server).await,
                 Some(Command::Call(call)) => call.run(server).await,
                 Some(Command::Plugin(command)) => command.run(server).await,
+                Some(Command::Task(command)) => command.run(server).await.map(|()| ExitCode::SUCCESS),
                 Some(Command::Log(log)) => log.run(server).map(|()| ExitCode::SUCCESS),
                 Some(Command::Allow(allow)) => allow.run(server).map(|()| ExitCode::SUCCESS),
                 Some(Command::Sandbox) => sandbox::run(server).map(|()| ExitCode::SUCCESS),

@@ -61,11 +61,11 @@ impl Call {
     pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
         let mut call = tools::Call::new(server, Caller::local(server.settings.mode));
         let (sender, reports) = tokio::sync::mpsc::channel(32);
-        call.progress = Some(sender);
+        (call.progress, call.is_patient) = (Some(sender), true);
         let running = tools::dispatch(call, self.tool.clone(), self.arguments()?);
         let mut output = with_progress(running, reports).await;
         if !self.full {
-            output = tools::cut(output, server.settings.output_budget(), |_| "--full".into()).0;
+            output = tools::cut(output, tools::budget(server, &self.tool), |_| "--full".into()).0;
         }
         let code = ExitCode::from(u8::from(output.is_error));
         if self.json {

@@ -17,6 +17,8 @@ use crate::sandbox::Sandbox;
 use crate::server::Server;
 use crate::settings::{Home, Settings};
 
+/// Why a process was stopped.
+pub(crate) const SERVER_ENDED: &str = "the server ended";
 const MAX_ALIVE: usize = 128;
 const MAX_ENDED: usize = 100;
 /// For the output of all ended processes together.
@@ -98,7 +100,7 @@ impl Commands {
     /// Ends every process, and waits until they are gone.
     pub(crate) async fn stop(&self) {
         let processes = self.processes.lock().clone();
-        futures_util::future::join_all(processes.iter().map(|process| process.stop("the server ended"))).await;
+        futures_util::future::join_all(processes.iter().map(|process| process.stop(SERVER_ENDED))).await;
         self.sandbox.close();
     }
 }

@@ -21,6 +21,7 @@ use crate::files;
 use crate::launcher::wire::{self, Event};
 use crate::policy::Caller;
 use crate::server::Server;
+use crate::tasks::Holds;
 
 /// A process keeps the first block of its output, and about the last 32 MB.
 const BLOCK: u64 = 256 << 10;
@@ -142,8 +143,15 @@ impl Process {
         let mut our_input = self.input.lock().await;
         (*our_input, *self.terminal.lock()) = (input, terminal);
         self.state.send_modify(|state| (state.phase, state.is_starting) = (Phase::Running, true));
-        let (control, running) =
-            tokio::task::spawn_blocking(move || commands.sandbox.launch(server, spec, path, theirs)).await??;
+        let process = self.clone();
+        let launch = move || {
+            let holds = Holds::now(server, &process.owner.0)?;
+            let held: Vec<_> =
+                server.workspaces.iter().flat_map(|workspace| holds.read_only(&workspace.root)).collect();
+            held.iter().for_each(|(_, why)| process.note(why));
+            commands.sandbox.launch(server, spec, &held, path, theirs)
+        };
+        let (control, running) = tokio::task::spawn_blocking(launch).await??;
         control.set_nonblocking(true)?;
         self.quietly(|state| state.began = Instant::now());
         let feed = async move {

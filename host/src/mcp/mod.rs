@@ -1,6 +1,7 @@
 //! MCP, on rmcp: every revision from 2024-11-05 to the stateless 2026-07-28.
 
 mod frames;
+mod polling;
 pub(crate) mod stdio;
 
 use std::sync::Arc;
@@ -9,9 +10,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use futures_util::FutureExt;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, InitializeResult,
-    ListToolsResult, PaginatedRequestParams, ProgressNotificationParam, ProgressToken, ServerCapabilities,
-    SubscriptionFilter,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CancelTaskParams, ContentBlock, GetTaskParams,
+    GetTaskResult, Implementation, InitializeResult, ListToolsResult, PaginatedRequestParams,
+    ProgressNotificationParam, ProgressToken, ServerCapabilities, SubscriptionFilter, UpdateTaskParams,
 };
 use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
 use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
@@ -20,7 +21,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::policy::{Caller, Mode};
 use crate::server::Server;
-use crate::tools::{self, Arguments, Call, Content, Output, Progress};
+use crate::tools::{self, Answer, Arguments, Call, Content, Output, Progress};
 
 const MAX_CALLS_IN_FLIGHT: usize = 10_000;
 
@@ -61,20 +62,27 @@ impl Connection {
     }
 
     /// Cancelling only fires a token. Dropping the call is what stops it.
-    async fn call(&self, request: CallToolRequestParams, context: RequestContext<RoleServer>) -> Output {
+    async fn call(&self, request: CallToolRequestParams, context: RequestContext<RoleServer>) -> CallToolResponse {
         let Ok(_permit) = self.in_flight.try_acquire() else {
-            return Output::error(format!("{MAX_CALLS_IN_FLIGHT} calls are already waiting. Try again later."));
+            return result(Output::error(format!("{MAX_CALLS_IN_FLIGHT} calls are already waiting. Try again later.")))
+                .into();
         };
-        let call = Call::new(self.server, self.caller.clone());
+        let (mut call, polls) = (Call::new(self.server, self.caller.clone()), polling::is_supported(&context));
+        call.is_patient = polls;
         let (name, arguments) = (request.name.into(), request.arguments.unwrap_or_default());
-        let output = match context.meta.get_progress_token() {
+        let answer = match context.meta.get_progress_token() {
             None => context.ct.run_until_cancelled(tools::answer(call, name, arguments)).await,
             Some(token) => {
                 Box::pin(context.ct.run_until_cancelled(with_progress(call, name, arguments, token, &context.peer)))
                     .await
             }
         };
-        output.unwrap_or_else(|| Output::error("The call was cancelled."))
+        match answer {
+            Some(Answer::Done(output)) => result(output).into(),
+            Some(Answer::Running(running)) if polls => polling::created(&running),
+            Some(Answer::Running(running)) => result(running.notice()).into(),
+            None => result(Output::error("The call was cancelled.")).into(),
+        }
     }
 
     async fn listed(&self) -> Vec<rmcp::model::Tool> {
@@ -100,9 +108,11 @@ impl Connection {
 
 impl ServerHandler for Connection {
     fn get_info(&self) -> InitializeResult {
-        InitializeResult::new(ServerCapabilities::builder().enable_tools().enable_tool_list_changed().build())
-            .with_server_info(Implementation::new("mitten", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.instructions())
+        InitializeResult::new(
+            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().enable_tasks().build(),
+        )
+        .with_server_info(Implementation::new("mitten", env!("CARGO_PKG_VERSION")))
+        .with_instructions(self.instructions())
     }
 
     async fn list_tools(
@@ -119,7 +129,23 @@ impl ServerHandler for Connection {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> impl Future<Output = Result<CallToolResponse, ErrorData>> {
-        Box::pin(self.call(request, context).map(|output| Ok(result(output).into())))
+        Box::pin(self.call(request, context).map(Ok))
+    }
+
+    async fn get_task(
+        &self,
+        request: GetTaskParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<GetTaskResult, ErrorData> {
+        self.running(&request.task_id).map(|running| polling::state(&running))
+    }
+
+    async fn update_task(&self, request: UpdateTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
+        self.running(&request.task_id).map(drop)
+    }
+
+    async fn cancel_task(&self, request: CancelTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
+        self.running(&request.task_id).map(|running| running.cancel())
     }
 
     /// Up to 2025-11-25, a server announces changes unasked.
@@ -148,7 +174,7 @@ async fn with_progress(
     arguments: Arguments,
     token: ProgressToken,
     peer: &Peer<RoleServer>,
-) -> Output {
+) -> Answer {
     let (sender, mut reports) = mpsc::channel(32);
     call.progress = Some(sender);
     let send = async |Progress { done, total, message }| {

@@ -30,6 +30,7 @@ const MAX_UNSENT: usize = 64 << 20;
 
 /// Serves one client until it closes stdin.
 pub(crate) async fn serve(server: &'static Server) -> Result<()> {
+    server.tasks.begin_serving();
     let connection = Connection::new(server, Caller::local(server.settings.mode));
     let _restore = [BlockingMode::save(rustix::stdio::stdin()), BlockingMode::save(rustix::stdio::stdout())];
     let transport = Stdio::open(connection.closed.clone())?;

@@ -11,13 +11,11 @@ use hyper::header::{self, HeaderMap, HeaderName, HeaderValue};
 use hyper::{Method, Request, Response, StatusCode};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio_rustls::TlsConnector;
-use tokio_rustls::rustls::crypto::ring;
-use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 use url::Url;
 use wasmtime_wasi_http::io::TokioIo;
 
 use super::rules::Reach;
-use super::{Failure, Rule, Target, connect, operators_rules};
+use super::{Failure, Rule, Target, connect, operators_rules, tls};
 use crate::audit_log::Trail;
 use crate::server::Server;
 
@@ -25,15 +23,7 @@ const MAX_REDIRECTS: usize = 10;
 /// Until a response begins.
 const ANSWER_TIME: Duration = Duration::from_secs(60);
 
-/// Trusts what the system trusts, or what `SSL_CERT_FILE` names.
-#[allow(deprecated, reason = "ring has no post-quantum key exchange, and builds in a fraction of the time")]
-static TLS: LazyLock<TlsConnector> = LazyLock::new(|| {
-    let mut roots = RootCertStore::empty();
-    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-    let builder = ClientConfig::builder_with_provider(ring::default_provider().into());
-    let builder = builder.with_safe_default_protocol_versions().expect("ring supports them");
-    Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into()
-});
+static TLS: LazyLock<TlsConnector> = LazyLock::new(|| Arc::new(tls::client(tls::system_roots())).into());
 
 /// A request that policy forbids, as opposed to one that failed.
 #[derive(Debug, thiserror::Error)]

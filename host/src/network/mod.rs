@@ -4,6 +4,7 @@ pub(crate) mod http;
 pub(crate) mod ports;
 pub(crate) mod proxy;
 mod rules;
+pub(crate) mod tls;
 mod upstream;
 
 use std::io;
@@ -93,6 +94,11 @@ async fn connect(rules: &[Rule], granted: Option<Reach>, target: &Target) -> Res
         .await
         .map(Route::Direct)
         .map_err(unreachable)
+}
+
+/// To a service that the operator named in the settings, and that no web proxy would carry.
+pub(crate) async fn connect_for_operator(target: &Target) -> io::Result<TcpStream> {
+    first_to_answer(resolve(target).await?).await
 }
 
 /// The name is resolved once, and only if it is allowed: a look-up alone can carry data out.

@@ -13,7 +13,7 @@ mod user_settings;
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -68,10 +68,12 @@ impl Drop for Running {
 
 impl Sandbox {
     /// Starts a command, and returns the socket to its supervisor. This may block.
+    /// `held`: folders that it may only read, each with the reason.
     pub(crate) fn launch(
         &self,
         server: &'static Server,
         Spec { command, folder }: Spec,
+        held: &[(&Path, &str)],
         terminal: Option<PathBuf>,
         streams: [OwnedFd; 2],
     ) -> Result<(UnixStream, Running)> {
@@ -103,7 +105,7 @@ impl Sandbox {
         launch
             .variables
             .push(("TERM".into(), if launch.terminal.is_some() { "xterm-256color" } else { "dumb" }.into()));
-        ready.guard(server, &mut launch)?;
+        ready.guard(server, &mut launch, held)?;
         launch.variables.extend(command.variables);
         let (control, theirs) = UnixStream::pair()?;
         ready.launcher.fork(&[theirs.as_fd(), streams[0].as_fd(), streams[1].as_fd()])?;
@@ -183,15 +185,19 @@ impl Ready {
     }
 
     /// Adds what depends on the workspace and the allowances as they are now.
-    fn guard(&mut self, server: &'static Server, launch: &mut Launch) -> Result<()> {
+    fn guard(&mut self, server: &'static Server, launch: &mut Launch, held: &[(&Path, &str)]) -> Result<()> {
+        if let (Some((_, why)), Confinement::Landlock | Confinement::Off) = (held.first(), self.confinement) {
+            bail!("{why}. With sandbox = \"{}\" it cannot be kept so, and no command runs", self.confinement);
+        }
         let Some(lookout) = &mut self.lookout else { return Ok(()) };
         if Arc::strong_count(&self.running) > 1 {
             lookout.check().into_iter().for_each(|note| _ = server.commands.note(note));
         }
-        let watch = lookout.begin(Arc::strong_count(&self.running) == 1);
+        let mut watch = lookout.begin(Arc::strong_count(&self.running) == 1);
         if let Some(problem) = watch.problem {
             bail!(problem);
         }
+        watch.frozen.extend(held.iter().map(|&(folder, _)| folder.to_owned()));
         let mut allowed: Vec<_> = Allowed::load(&server.home)?.files.into_iter().collect();
         allowed.extend(
             server.settings.commands.read.iter().map(|path| crate::files::real(&crate::files::expand_home(path))),

@@ -17,7 +17,7 @@ use crate::files;
 use crate::policy::Mode;
 
 /// The tables whose keys a variable can set: `MITTEN_LIMITS_TIME_S` sets `limits.time_s`.
-const TABLES: [&str; 3] = ["commands", "limits", "network"];
+const TABLES: [&str; 4] = ["commands", "limits", "network", "tasks"];
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -30,6 +30,7 @@ pub(crate) struct Settings {
     pub limits: Limits,
     pub commands: Commands,
     pub network: commands::Addresses,
+    pub tasks: Tasks,
     pub secrets: Vec<secret::Secret>,
     /// minisign public keys. If there are any, `plugin add` takes only what one of them signed.
     pub trusted_keys: Vec<String>,
@@ -46,6 +47,18 @@ pub(crate) struct Limits {
     pub memory_mb: u32,
     pub output_kb: u32,
     pub checkpoints_mb: u32,
+}
+
+#[derive(Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Tasks {
+    /// Empty for the embedded journal.
+    pub database: String,
+    pub lease_ttl_s: u32,
+    /// On one machine.
+    pub max_active: u32,
+    pub max_repair_rounds: u32,
+    pub verify_timeout_s: u32,
 }
 
 /// Changes to one workspace's hidden files, as gitignore patterns.
@@ -68,6 +81,7 @@ impl Default for Settings {
             limits,
             commands,
             network,
+            tasks: Tasks::default(),
             secrets,
             trusted_keys,
             workspace,
@@ -79,6 +93,12 @@ impl Default for Settings {
 impl Default for Limits {
     fn default() -> Self {
         Self { time_s: 30, memory_mb: 256, output_kb: 16, checkpoints_mb: 512 }
+    }
+}
+
+impl Default for Tasks {
+    fn default() -> Self {
+        Self { database: String::new(), lease_ttl_s: 5400, max_active: 4, max_repair_rounds: 3, verify_timeout_s: 120 }
     }
 }
 
@@ -117,12 +137,16 @@ impl Settings {
         ensure!(self.version == 1, "version {} is not one that this mitten reads: upgrade it", self.version);
         let Limits { time_s, memory_mb, output_kb, checkpoints_mb } = self.limits;
         for (key, value, range) in [
-            ("time_s", time_s, 1..=86_400),
-            ("memory_mb", memory_mb, 8..=4096),
-            ("output_kb", output_kb, 2..=30),
-            ("checkpoints_mb", checkpoints_mb, 1..=1 << 20),
+            ("limits.time_s", time_s, 1..=86_400),
+            ("limits.memory_mb", memory_mb, 8..=4096),
+            ("limits.output_kb", output_kb, 2..=30),
+            ("limits.checkpoints_mb", checkpoints_mb, 1..=1 << 20),
+            ("tasks.lease_ttl_s", self.tasks.lease_ttl_s, 1..=30 * 86_400),
+            ("tasks.max_active", self.tasks.max_active, 1..=10_000),
+            ("tasks.max_repair_rounds", self.tasks.max_repair_rounds, 0..=100),
+            ("tasks.verify_timeout_s", self.tasks.verify_timeout_s, 1..=86_400),
         ] {
-            ensure!(range.contains(&value), "limits.{key} must be from {} to {}", range.start(), range.end());
+            ensure!(range.contains(&value), "{key} must be from {} to {}", range.start(), range.end());
         }
         self.secrets.iter().try_for_each(secret::Secret::check).context("secrets")?;
         if let Some(key) = self.trusted_keys.iter().find(|key| minisign_verify::PublicKey::from_base64(key).is_err()) {

@@ -18,6 +18,8 @@ use crate::settings::Limits;
 const DESCRIBED: usize = 8;
 
 pub(crate) fn host_tools() -> impl Iterator<Item = Arc<Tool>> {
+    static TASK_SPECS: LazyLock<Vec<Value>> =
+        LazyLock::new(|| serde_json::from_str(crate::tasks::tools::SPECS).expect("it is JSON"));
     static TOOLS: LazyLock<Vec<Arc<Tool>>> = LazyLock::new(|| {
         let (string, flag, object) =
             (json!({ "type": "string" }), json!({ "type": "boolean" }), json!({ "type": "object" }));
@@ -63,7 +65,16 @@ pub(crate) fn host_tools() -> impl Iterator<Item = Arc<Tool>> {
             ),
         ];
         let tool = |(name, spec, run): (&str, Value, _)| Tool::new(name.into(), &spec, Runner::Host(run));
-        tools.into_iter().map(|each| Arc::new(tool(each).expect("the host's own schemas are valid"))).collect()
+        let of_tasks = TASK_SPECS.iter().map(|spec| {
+            let name = spec["name"].as_str().unwrap_or_default();
+            Tool::new(name.into(), spec, Runner::Task(name))
+        });
+        tools
+            .into_iter()
+            .map(tool)
+            .chain(of_tasks)
+            .map(|it| Arc::new(it.expect("the host's own schemas are valid")))
+            .collect()
     });
     TOOLS.iter().cloned()
 }

@@ -18,7 +18,7 @@ use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::host::host_tools;
-pub(crate) use self::results::{Results, cut};
+pub(crate) use self::results::{Results, Running, cut};
 use self::tool::Runner;
 pub(crate) use self::tool::Tool;
 use crate::audit_log::{Entry, Trail};
@@ -34,6 +34,9 @@ const PARALLEL_CALLS: usize = 8;
 const MAX_DEPTH: usize = 6;
 /// Several clients give up at 60 s.
 const PATIENCE: Duration = Duration::from_secs(48);
+/// For a client that polls by itself.
+const BEFORE_POLLING: Duration = Duration::from_secs(5);
+const MAX_BUDGET: usize = 30_000;
 
 pub(crate) type Arguments = Map<String, Value>;
 
@@ -50,6 +53,8 @@ pub(crate) struct Call {
     pub caller: Arc<Caller>,
     pub progress: Option<mpsc::Sender<Progress>>,
     pub trail: Arc<Trail>,
+    /// Its client waits for as long as it takes, so the call need not return something to poll.
+    pub is_patient: bool,
     /// The plugins whose calls led to this one, the latest last.
     via: Vec<Arc<Manifest>>,
     depth: usize,
@@ -57,12 +62,12 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
-        Self { server, caller, progress: None, trail: Arc::default(), via: Vec::new(), depth: 0 }
+        Self { server, caller, progress: None, trail: Arc::default(), is_patient: false, via: Vec::new(), depth: 0 }
     }
 
     /// The same caller's call, as made by a plugin. It reaches only the tools that the manifest names.
     pub(crate) fn through(&self, plugin: Arc<Manifest>) -> Self {
-        let mut call = Self { progress: None, ..self.clone() };
+        let mut call = Self { progress: None, is_patient: false, ..self.clone() };
         call.via.push(plugin);
         call
     }
@@ -85,24 +90,43 @@ impl Output {
     }
 }
 
+/// Task tools answer in JSON, which is of no use in part.
+pub(crate) fn budget(server: &Server, tool: &str) -> usize {
+    if tool.starts_with("task_") { MAX_BUDGET } else { server.settings.output_budget() }
+}
+
+pub(crate) enum Answer {
+    Done(Output),
+    /// It goes on, and is kept under an id.
+    Running(Arc<Running>),
+}
+
 /// Answers a client: within the budget, and in time. Dropping the future cancels the call.
-pub(crate) async fn answer(call: Call, name: String, arguments: Arguments) -> Output {
+pub(crate) async fn answer(call: Call, name: String, arguments: Arguments) -> Answer {
     let (server, caller) = (call.server, call.caller.clone());
+    let patience = if call.is_patient { BEFORE_POLLING } else { PATIENCE };
+    let budget = budget(server, &name);
+    let finish = {
+        let caller = caller.clone();
+        move |mut output: Output| {
+            let notices = std::mem::take(&mut *server.notices.lock());
+            if !notices.is_empty() {
+                output.content.push(Content::Text(format!("[{}]", one_line(&notices.join(" "), 1500))));
+            }
+            server.results.fit(&caller, output, budget)
+        }
+    };
     let mut running = dispatch(call, name, arguments);
     // Most calls end within microseconds, and a change of thread would double their cost. One that
     // has to wait, or is still running at the next tick, moves to the workers.
-    let mut output = match futures_util::poll!(&mut running) {
-        Poll::Ready(output) => output,
-        Poll::Pending => {
-            let task = AbortOnDropHandle::new(server.runtime.workers().spawn(running));
-            server.results.wait(&caller, task, PATIENCE, None).await
-        }
-    };
-    let notices = std::mem::take(&mut *server.notices.lock());
-    if !notices.is_empty() {
-        output.content.push(Content::Text(format!("[{}]", one_line(&notices.join(" "), 1500))));
+    if let Poll::Ready(output) = futures_util::poll!(&mut running) {
+        return Answer::Done(finish(output));
     }
-    server.results.fit(&caller, output, server.settings.output_budget())
+    let mut task = AbortOnDropHandle::new(server.runtime.workers().spawn(running.map(finish)));
+    match tokio::time::timeout(patience, &mut task).await {
+        Ok(result) => Answer::Done(results::joined(result)),
+        Err(_) => Answer::Running(server.results.keep_running(&caller, task)),
+    }
 }
 
 /// Runs a tool to its end, and returns all that it said.
@@ -131,6 +155,15 @@ pub(crate) fn dispatch(mut call: Call, name: String, arguments: Arguments) -> Bo
         let arguments = arguments::coerce(&tool.schema, arguments).map_err(|problem| format!("{name}: {problem}"))?;
         match &tool.runner {
             Runner::Host(run) => Ok(run(call, arguments).await),
+            Runner::Task(_) if !tool.suits(call.caller.mode) => {
+                let refusal = format!(
+                    "In {} mode {name} cannot be used. Only the user can change that, with `--mode build`.",
+                    call.caller.mode
+                );
+                call.trail.denied(&refusal);
+                Err(refusal)
+            }
+            Runner::Task(name) => Ok(Box::pin(crate::tasks::tools::call(name, call, arguments)).await),
             // It would wait for an instance that is waiting for it.
             Runner::Plugin(plugin, _) if call.via.iter().any(|earlier| earlier.name == plugin.manifest.name) => {
                 Err(format!("The plugin {} cannot be called from within its own call.", plugin.manifest.name))

@@ -6,12 +6,14 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tokio::task::JoinError;
+use tokio::task::{AbortHandle, JoinError};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::{Content, Output};
-use crate::files::random_id;
+use crate::files::{now_ms, random_id};
 use crate::policy::Caller;
 
 const MAX_KEPT: usize = 256;
@@ -28,9 +30,36 @@ struct Kept {
     what: Waiting,
 }
 
+#[derive(Clone)]
 enum Waiting {
     Text(Arc<str>),
-    Call(AbortOnDropHandle<Output>),
+    Call(Arc<Running>),
+}
+
+/// A call that has outlasted its request. Its output stays here to be fetched.
+pub(crate) struct Running {
+    pub id: String,
+    pub began_ms: u64,
+    /// None if it was cancelled.
+    output: Shared<BoxFuture<'static, Option<Output>>>,
+    task: AbortHandle,
+}
+
+impl Running {
+    /// None while it runs.
+    pub(crate) fn outcome(&self) -> Option<Option<Output>> {
+        self.output.clone().now_or_never()
+    }
+
+    pub(crate) fn cancel(&self) {
+        self.task.abort();
+    }
+
+    /// What a client that cannot poll by itself is told.
+    pub(crate) fn notice(&self) -> Output {
+        let id = &self.id;
+        Output::text(format!("running id={id}\nIt has not finished yet. Wait for it with {}.", how_to_get(id, None)))
+    }
 }
 
 pub(super) fn joined(result: Result<Output, JoinError>) -> Output {
@@ -52,26 +81,28 @@ impl Results {
         kept.push_back(Kept { id: id.into(), caller: caller.clone(), what });
         let size = |each: &Kept| if let Waiting::Text(text) = &each.what { text.len() } else { 0 };
         while kept.len() > 1 && (kept.len() > MAX_KEPT || kept.iter().map(size).sum::<usize>() > MAX_KEPT_BYTES) {
-            // Text goes first: dropping a call would stop it.
-            let oldest = kept.iter().take(kept.len() - 1).position(|each| size(each) > 0).unwrap_or(0);
+            // Dropping a call that still runs would stop it.
+            let is_over = |each: &Kept| !matches!(&each.what, Waiting::Call(call) if !call.task.is_finished());
+            let oldest = kept.iter().take(kept.len() - 1).position(is_over).unwrap_or(0);
             kept.remove(oldest);
         }
     }
 
-    /// The call's output, or after `patience` the way to wait for it again.
-    pub(super) async fn wait(
-        &self,
-        caller: &Arc<Caller>,
-        mut task: AbortOnDropHandle<Output>,
-        patience: Duration,
-        id: Option<&str>,
-    ) -> Output {
-        if let Ok(result) = tokio::time::timeout(patience, &mut task).await {
-            return joined(result);
-        }
-        let id = id.map_or_else(random_id, String::from);
-        self.keep(&id, caller, Waiting::Call(task));
-        Output::text(format!("running id={id}\nIt has not finished yet. Wait for it with {}.", how_to_get(&id, None)))
+    pub(super) fn keep_running(&self, caller: &Arc<Caller>, task: AbortOnDropHandle<Output>) -> Arc<Running> {
+        let (id, abort) = (random_id(), task.abort_handle());
+        let output = task.map(|result| (!result.as_ref().is_err_and(JoinError::is_cancelled)).then(|| joined(result)));
+        let running = Arc::new(Running { id, began_ms: now_ms(), output: output.boxed().shared(), task: abort });
+        self.keep(&running.id, caller, Waiting::Call(running.clone()));
+        running
+    }
+
+    /// Someone else's looks the same as none.
+    fn find(&self, caller: &Arc<Caller>, id: &str) -> Option<Waiting> {
+        self.0.lock().iter().find(|each| each.id == id && each.caller == *caller).map(|each| each.what.clone())
+    }
+
+    pub(crate) fn running(&self, caller: &Arc<Caller>, id: &str) -> Option<Arc<Running>> {
+        if let Waiting::Call(running) = self.find(caller, id)? { Some(running) } else { None }
     }
 
     /// Cuts a result that is over the budget, and keeps all of its text.
@@ -93,19 +124,14 @@ impl Results {
         budget: usize,
         patience: Duration,
     ) -> Output {
-        let found = {
-            let mut kept = self.0.lock();
-            let at = kept.iter().position(|each| each.id == id && each.caller == *caller);
-            at.and_then(|at| match &kept[at].what {
-                Waiting::Text(text) => Some(Waiting::Text(text.clone())),
-                Waiting::Call(_) => kept.remove(at).map(|each| each.what),
-            })
-        };
-        match found {
+        match self.find(caller, id) {
             None => Output::error(
                 "No result has that id now. Results last only a while, on the server that made them. Repeat the call.",
             ),
-            Some(Waiting::Call(task)) => self.wait(caller, task, patience, Some(id)).await,
+            Some(Waiting::Call(running)) => match tokio::time::timeout(patience, running.output.clone()).await {
+                Ok(output) => output.unwrap_or_else(|| Output::error("The call was cancelled.")),
+                Err(_) => running.notice(),
+            },
             Some(Waiting::Text(text)) if offset >= text.len() => {
                 Output::error(format!("The result has only {} bytes.", text.len()))
             }
@@ -180,7 +206,7 @@ mod tests {
         let (results, caller) = (Results::default(), Caller::local(Mode::Build));
         let (finish, finished) = tokio::sync::oneshot::channel();
         let task = AbortOnDropHandle::new(tokio::spawn(async { finished.await.unwrap() }));
-        let first = results.wait(&caller, task, Duration::ZERO, None).await;
+        let first = results.keep_running(&caller, task).notice();
         let again = results.fetch(&caller, id(text(&first)), 0, 2000, Duration::ZERO).await;
         assert!(text(&first).starts_with("running id=") && text(&again) == text(&first));
         assert!(finish.send(Output::text("done")).is_ok());

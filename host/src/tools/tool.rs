@@ -29,6 +29,7 @@ pub(crate) struct Tool {
 
 pub(super) enum Runner {
     Host(fn(Call, Arguments) -> BoxFuture<'static, Output>),
+    Task(&'static str),
     /// With the plugin's own name for the tool.
     Plugin(Arc<Plugin>, String),
 }
@@ -88,6 +89,7 @@ impl Tool {
     pub(crate) fn suits(&self, mode: Mode) -> bool {
         match &self.runner {
             Runner::Host(_) => true,
+            Runner::Task(_) => mode == Mode::Build || mode != Mode::Chat && self.is_read_only(),
             Runner::Plugin(plugin, _) => mode.suits(&plugin.manifest, self.is_read_only()),
         }
     }

@@ -6,7 +6,6 @@ use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Serialize};
 
@@ -37,7 +36,7 @@ impl Header {
     pub(crate) fn new(caller: &str, summary: &str) -> Self {
         Self {
             version: VERSION,
-            time_ms: SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_millis() as u64),
+            time_ms: files::now_ms(),
             caller: caller.into(),
             pid: std::process::id(),
             summary: files::one_line(summary, 200),

@@ -2,12 +2,12 @@
 
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
-use std::sync::OnceLock;
+use std::sync::{Arc, OnceLock};
 
 use git2::{Config, RepositoryOpenFlags};
 use parking_lot::{Mutex, MutexGuard};
 
-use crate::files;
+use crate::files::{self, Stamp};
 
 pub(crate) struct Repository {
     /// The top of the working tree.
@@ -16,6 +16,8 @@ pub(crate) struct Repository {
     /// What worktrees share. Elsewhere it is the git folder.
     common_folder: PathBuf,
     opened: OnceLock<Option<Mutex<git2::Repository>>>,
+    /// The index as it was last read.
+    tracked: Mutex<(Option<Stamp>, Arc<Vec<String>>)>,
 }
 
 impl Repository {
@@ -33,7 +35,7 @@ impl Repository {
         let git_folder =
             if entry.metadata().ok()?.is_dir() { files::real(&entry) } else { redirect(&entry, "gitdir:")? };
         let common_folder = redirect(&git_folder.join("commondir"), "").unwrap_or_else(|| git_folder.clone());
-        Some(Self { top: top.into(), git_folder, common_folder, opened: OnceLock::new() })
+        Some(Self { top: top.into(), git_folder, common_folder, opened: OnceLock::new(), tracked: Mutex::default() })
     }
 
     fn opened(&self) -> Option<MutexGuard<'_, git2::Repository>> {
@@ -64,6 +66,20 @@ impl Repository {
         };
         self.at_head(folder, |object| object.as_tree()?.walk(git2::TreeWalkMode::PreOrder, note).ok());
         found
+    }
+
+    /// The paths in the index, sorted.
+    pub(super) fn tracked(&self) -> Arc<Vec<String>> {
+        let (file, mut tracked) = (self.git_folder.join("index"), self.tracked.lock());
+        let stamp = Stamp::at(&file);
+        if stamp != tracked.0 {
+            let index = file.is_file().then(|| git2::Index::open(&file).ok()).flatten();
+            let paths = index.iter().flat_map(git2::Index::iter).filter_map(|entry| String::from_utf8(entry.path).ok());
+            let mut paths: Vec<_> = paths.collect();
+            paths.sort();
+            *tracked = (stamp, Arc::new(paths));
+        }
+        tracked.1.clone()
     }
 
     pub(crate) fn config(&self) -> Option<Config> {

@@ -164,11 +164,14 @@ fn compile<'a>(anchor: &Path, lines: impl Iterator<Item = &'a str>) -> std::resu
     let mut builder = GitignoreBuilder::new(anchor);
     builder.case_insensitive(true)?;
     for line in lines {
-        // To git, braces are plain characters.
-        builder
-            .add_line(None, &line.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}"))?;
+        builder.add_line(None, &literal_braces(line))?;
     }
     builder.build()
+}
+
+/// To git, braces are plain characters.
+pub(super) fn literal_braces(pattern: &str) -> String {
+    pattern.replace("\\{", "{").replace("\\}", "}").replace('{', "\\{").replace('}', "\\}")
 }
 
 pub(crate) fn is_on_default_list(name: &str) -> bool {

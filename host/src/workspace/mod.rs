@@ -6,10 +6,13 @@
 pub(crate) mod change;
 pub(crate) mod checkpoint;
 mod error;
+mod feed;
 mod git;
 mod hidden;
 mod place;
 mod protected;
+pub(crate) mod snapshot;
+mod sources;
 mod survey;
 mod view;
 mod watcher;
@@ -24,6 +27,7 @@ pub(crate) use self::git::Repository;
 pub(crate) use self::hidden::is_on_default_list;
 pub(crate) use self::place::{Place, hash_file, open_real_folder, read_at};
 pub(crate) use self::protected::protected_in;
+pub(crate) use self::sources::{OuterRules, Sources};
 pub(crate) use self::survey::{Findings, Survey};
 pub(crate) use self::view::{Kind, View};
 use crate::files::{self, Stamp};
@@ -40,6 +44,7 @@ pub(crate) struct Workspace {
     pub repository: Option<git::Repository>,
     hidden: hidden::Rules,
     pub checkpoints: checkpoint::Store,
+    feed: parking_lot::Mutex<feed::Feed>,
     /// Puts this process's change sets in a fair queue.
     queue: tokio::sync::Mutex<checkpoint::Ledger>,
 }
@@ -60,6 +65,7 @@ impl Workspace {
                 hidden: hidden::Rules::new(root, top, &private, settings.path_rules(root))?,
                 repository,
                 checkpoints: checkpoint::Store::new(home, root, u64::from(settings.limits.checkpoints_mb) << 20),
+                feed: parking_lot::Mutex::default(),
                 queue: tokio::sync::Mutex::default(),
                 root: root.clone(),
             })
@@ -72,7 +78,7 @@ impl Workspace {
     }
 
     /// The place of a real, absolute path, if it is inside.
-    fn place_of(&'static self, real: &Path) -> Option<Place> {
+    pub(crate) fn place_of(&'static self, real: &Path) -> Option<Place> {
         Some(self.place(real.strip_prefix(&self.root).ok()?.to_str()?))
     }
 

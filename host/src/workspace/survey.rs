@@ -4,14 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ffi::OsString;
 use std::fs;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use super::hidden::{IGNORE_FILE, Inherited, Secrecy};
 use super::view::is_shown;
-use super::watcher::Watcher;
+use super::watcher::{Change, Watched, Watcher};
 use super::{Kind, Place, Workspace, protected};
 use crate::files::{self, Stamp};
 
@@ -76,7 +74,8 @@ impl Survey {
             .map(|file| (Stamp::at(&file), file))
             .map(|(stamp, file)| (file, stamp))
             .collect();
-        let mut survey = Self { workspace, watcher: Watcher::new(), folders, marked, unwatched, rules, public };
+        let mut survey =
+            Self { workspace, watcher: Watcher::new(Watched::Names), folders, marked, unwatched, rules, public };
         survey.scan(workspace.root.clone());
         survey
     }
@@ -115,9 +114,9 @@ impl Survey {
             |(folder, stamp): &(&PathBuf, &Option<Stamp>)| stamp.is_none() || Stamp::at(folder) != **stamp;
         let mut changed: BTreeSet<_> =
             self.unwatched.iter().filter(has_changed).map(|(folder, _)| folder.clone()).collect();
-        for (folder, inner) in changes {
-            inner.inspect(|inner| self.forget(inner, |_| true));
-            changed.insert(folder);
+        for Change { path, is_folder } in changes {
+            self.forget(&path, |_| is_folder);
+            changed.extend(path.parent().map(PathBuf::from));
         }
         for folder in changed {
             if self.folders.contains_key(&folder) {
@@ -172,7 +171,7 @@ impl Survey {
         // can be swapped unseen in a parent that has no watch, so it must keep to stamps too.
         let watch = watch
             .or_else(|| parent.is_none_or(|parent| parent.watch.is_some()).then(|| self.watcher.watch(path)).flatten());
-        let stamp = watch.is_none().then(|| settled_stamp(path)).flatten();
+        let stamp = watch.is_none().then(|| Stamp::settled(&path.metadata().ok()?)).flatten();
         let listed = fs::read_dir(path).and_then(|entries| {
             entries.map(|entry| entry.and_then(|it| Ok((it.file_name(), it.file_type()?)))).collect()
         });
@@ -234,10 +233,4 @@ impl Survey {
         };
         (Folder { inherited, watch, installed, concealed }, inner)
     }
-}
-
-/// On a coarse clock, a folder that has only just changed can change again and keep its stamp.
-fn settled_stamp(path: &Path) -> Option<Stamp> {
-    let (meta, now) = (path.metadata().ok()?, SystemTime::now().duration_since(UNIX_EPOCH).ok()?.as_secs());
-    (now.cast_signed() - meta.ctime() > 2).then(|| Stamp::of(&meta))
 }

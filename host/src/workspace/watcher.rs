@@ -1,22 +1,35 @@
-//! Says which folders gained or lost an entry. The kernel queues each event before the change
+//! Says which entries of the watched folders changed. The kernel queues each event before the change
 //! returns, so reading the queue misses nothing that has finished.
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
-/// A folder that changed, and the folder in it that came or went, if it was one.
-pub(super) type Change = (PathBuf, Option<PathBuf>);
+pub(super) struct Change {
+    pub path: PathBuf,
+    pub is_folder: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Watched {
+    /// Entries that come and go.
+    #[default]
+    Names,
+    /// Those, and writes to files.
+    Contents,
+}
 
 #[derive(Default)]
 pub(super) struct Watcher {
     #[cfg(target_os = "linux")]
     inotify: Option<(std::os::fd::OwnedFd, usize)>,
     folders: HashMap<i32, PathBuf>,
+    #[cfg_attr(not(target_os = "linux"), expect(dead_code))]
+    watched: Watched,
 }
 
 #[cfg(target_os = "linux")]
 impl Watcher {
-    pub(super) fn new() -> Self {
+    pub(super) fn new(watched: Watched) -> Self {
         use rustix::fs::inotify::{CreateFlags, init};
         let limit = std::fs::read_to_string("/proc/sys/fs/inotify/max_user_watches")
             .ok()
@@ -26,6 +39,7 @@ impl Watcher {
         Self {
             inotify: init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(|inotify| (inotify, share)),
             folders: HashMap::new(),
+            watched,
         }
     }
 
@@ -37,8 +51,10 @@ impl Watcher {
             [0xEF53, 0x5846_5342, 0x9123_683E, 0x2FC1_2FC1, 0xF2F5_2010, 0xCA45_1A4E, 0x0102_1994, 0x794C_7630];
         let (inotify, _) = self.inotify.as_ref().filter(|(_, share)| self.folders.len() < *share)?;
         rustix::fs::statfs(folder).ok().filter(|system| LOCAL.contains(&(system.f_type as u32)))?;
-        let watch =
-            add_watch(inotify, folder, On::CREATE | On::DELETE | On::MOVE | On::ONLYDIR | On::DONT_FOLLOW).ok()?;
+        let mut events = On::CREATE | On::DELETE | On::MOVE | On::ONLYDIR | On::DONT_FOLLOW;
+        // A write through a mapping shows only when the file is closed.
+        events.set(On::MODIFY | On::ATTRIB | On::CLOSE_WRITE, self.watched == Watched::Contents);
+        let watch = add_watch(inotify, folder, events).ok()?;
         // A folder that is mounted twice has one watch.
         (self.folders.entry(watch).or_insert_with(|| folder.into()) == folder).then_some(watch)
     }
@@ -62,11 +78,8 @@ impl Watcher {
                 return None;
             }
             if let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) {
-                let inner = event
-                    .events()
-                    .contains(ReadFlags::ISDIR)
-                    .then(|| folder.join(std::ffi::OsStr::from_bytes(name.to_bytes())));
-                changes.push((folder.clone(), inner));
+                let path = folder.join(std::ffi::OsStr::from_bytes(name.to_bytes()));
+                changes.push(Change { path, is_folder: event.events().contains(ReadFlags::ISDIR) });
             }
         }
         Some(changes)
@@ -75,8 +88,8 @@ impl Watcher {
 
 #[cfg(not(target_os = "linux"))]
 impl Watcher {
-    pub(super) fn new() -> Self {
-        Self::default()
+    pub(super) fn new(watched: Watched) -> Self {
+        Self { watched, ..Self::default() }
     }
 
     pub(super) fn watch(&mut self, _: &Path) -> Option<i32> {

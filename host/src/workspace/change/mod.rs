@@ -34,8 +34,14 @@ pub(crate) struct Receipt {
     pub notes: Vec<String>,
 }
 
-/// Lands a change set, whole or not at all. This blocks on the disk.
-pub(crate) fn commit(turn: &mut Turn, view: View, header: &Header, request: Request) -> Result<Receipt> {
+/// Lands a change set, whole or not at all, if `permit` lets its steps. This blocks on the disk.
+pub(crate) fn commit(
+    turn: &mut Turn,
+    view: View,
+    header: &Header,
+    request: Request,
+    permit: impl FnOnce(&[Step]) -> Result<()>,
+) -> Result<Receipt> {
     turn.lock()?;
     let (workspace, store) = (turn.workspace, &turn.workspace.checkpoints);
     let mut notes = recover::recover(turn)?;
@@ -49,6 +55,7 @@ pub(crate) fn commit(turn: &mut Turn, view: View, header: &Header, request: Requ
     if steps.is_empty() {
         return Ok(Receipt { checkpoint: None, steps, notes });
     }
+    permit(&steps)?;
     let blobs = blobs(&steps, &plan)?;
     store.check_size(blobs.iter().map(|&(_, size, _)| size).sum())?;
     let mut touched = false;
