@@ -82,6 +82,25 @@ pub(crate) fn stage(path: &Path, bytes: &[u8]) -> io::Result<tempfile::NamedTemp
     file.as_file().sync_all().map(|()| file)
 }
 
+/// Makes a file that stays locked until the result is dropped or the process ends.
+pub(crate) fn hold(path: &Path, bytes: &[u8]) -> io::Result<fs::File> {
+    let folder = path.parent().unwrap_or(path);
+    make_private_folder(folder)?;
+    // It gets its name only once it is locked.
+    let mut file = tempfile::NamedTempFile::new_in(folder)?;
+    file.as_file().lock()?;
+    file.write_all(bytes)?;
+    Ok(file.persist(path)?)
+}
+
+/// Whether a file that `hold` made has been let go.
+pub(crate) fn is_abandoned(path: &Path) -> bool {
+    match path.metadata() {
+        Ok(meta) => meta.is_file() && fs::File::open(path).is_ok_and(|file| file.try_lock_shared().is_ok()),
+        Err(error) => is_absent(&error),
+    }
+}
+
 pub(crate) fn sha256(bytes: &[u8]) -> String {
     hex::encode(Sha256::digest(bytes))
 }
@@ -157,6 +176,11 @@ pub(crate) fn shell_word(text: &str) -> String {
     let is_plain =
         !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter));
     if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+}
+
+/// Text for between the tags of HTML or XML.
+pub(crate) fn escape_markup(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;")
 }
 
 /// Text from outside, made safe for one line of a terminal or a log, and cut to `limit` characters.

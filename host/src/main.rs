@@ -1,11 +1,14 @@
 //! mitten: an MCP server whose tools are sandboxed WASI components. `docs/architecture.md` is the map.
 
 mod admission;
+mod approval;
 mod audit_log;
+mod auth;
 mod capability;
 mod cli;
 mod command;
 mod files;
+mod http;
 mod install;
 mod launcher;
 mod mcp;

@@ -5,7 +5,7 @@ use serde::de::DeserializeOwned;
 use crate::bindings::mitten::plugin::host as raw;
 use crate::{Error, Result};
 
-pub use raw::{Level, log, progress};
+pub use raw::{Level, catalogue_changed, log, progress, resource_updated};
 
 /// The `[plugins.NAME]` table of the user's settings.
 pub fn settings<T: DeserializeOwned>() -> Result<T> {

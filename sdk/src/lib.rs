@@ -21,6 +21,7 @@
 #![warn(missing_docs)]
 
 pub mod changes;
+pub mod client;
 pub mod host;
 pub mod http;
 mod output;
@@ -30,7 +31,7 @@ pub mod tools;
 pub mod workspace;
 
 pub use mitten_sdk_macros::{param, plugin};
-pub use output::{Content, Error, Media, Output, Result};
+pub use output::{Body, Content, Document, Error, Media, Output, Result};
 pub use param::Param;
 pub use serde_json::{self as json, Value};
 

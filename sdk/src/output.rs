@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-pub use crate::bindings::mitten::plugin::types::{Content, Media, Output};
+pub use crate::bindings::mitten::plugin::types::{Body, Content, Document, Media, Output};
 
 /// The result of a tool, or of anything it calls.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -40,8 +40,8 @@ impl Output {
     /// All of its text, one block a line.
     pub fn text(&self) -> String {
         let blocks = self.content.iter().filter_map(|content| match content {
-            Content::Text(text) => Some(text.as_str()),
-            Content::Media(_) => None,
+            Content::Text(text) | Content::Document(Document { body: Body::Text(text), .. }) => Some(text.as_str()),
+            _ => None,
         });
         blocks.collect::<Vec<_>>().join("\n")
     }

@@ -1,10 +1,13 @@
 // How to start each server, and how each spells the same work. All go through one client.
 import assert from "node:assert/strict";
-import { execFileSync } from "node:child_process";
+import { execFileSync, spawn } from "node:child_process";
+import { once } from "node:events";
 import { mkdirSync, mkdtempSync, readFileSync, rmSync, writeFileSync } from "node:fs";
+import { request } from "node:http";
 import { join } from "node:path";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
 import { StdioClientTransport } from "@modelcontextprotocol/sdk/client/stdio.js";
+import { StreamableHTTPClientTransport } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 
 const target = join(import.meta.dirname, "../../target");
 const npm = (name) => join(target, "peers/node_modules", name, "dist/index.js");
@@ -76,6 +79,42 @@ export async function start(name, workspace, home = (homes[name] ??= newFolder()
   // Desktop Commander runs `python3 --version` on every call, which a version manager's shim would slow tenfold.
   const env = { PATH: "/usr/bin:/bin", HOME: home, ...server.env };
   const transport = new StdioClientTransport({ command, args, env, cwd: workspace, stderr: "ignore" });
+  return { ...(await connect(name, transport)), memoryMb: (field) => memoryMb(transport.pid, field) };
+}
+
+const memoryMb = (pid, field = "VmRSS") => readFileSync(`/proc/${pid}/status`, "utf8").match(new RegExp(`${field}:\\s*(\\d+)`))[1] / 1024;
+
+/** As much of fetch as a reply in JSON needs. Node's own costs more than the server does. */
+const leanFetch = (url, init) =>
+  init.method !== "POST"
+    ? fetch(url, init)
+    : new Promise((resolve, reject) => {
+        const read = (answer) => {
+          let text = "";
+          const [status, headers] = [answer.statusCode, { get: (name) => answer.headers[name] ?? null }];
+          answer.setEncoding("utf8").on("data", (more) => (text += more));
+          answer.on("end", () => resolve({ ok: status < 300, status, headers, json: async () => JSON.parse(text), text: async () => text }));
+        };
+        request(url, { method: "POST", headers: Object.fromEntries(init.headers) }, read).on("error", reject).end(init.body);
+      });
+
+export async function startHttp(workspace) {
+  const [mitten, env, tokens] = [join(target, "release/mitten"), { PATH: "/usr/bin:/bin", HOME: newFolder() }, {}];
+  const token = (name) => (tokens[name] ??= execFileSync(mitten, ["token", "create", name], { env, encoding: "utf8" }).trim());
+  token("bench");
+  const child = spawn(mitten, ["http", "--listen", "127.0.0.1:0"], { env, cwd: workspace });
+  const url = new URL(`${(await once(child.stdout, "data"))[0]}`.split(" ")[1]);
+  return {
+    connect: ({ token: name = "bench", lean = false }) => {
+      const options = { requestInit: { headers: { authorization: `Bearer ${token(name)}` } }, fetch: lean ? leanFetch : undefined };
+      return connect("mitten", new StreamableHTTPClientTransport(url, options));
+    },
+    memoryMb: (field) => memoryMb(child.pid, field),
+    stop: () => child.kill(),
+  };
+}
+
+async function connect(name, transport) {
   const client = new Client({ name: "bench", version: "1" });
   const began = performance.now();
   await client.connect(transport);
@@ -84,13 +123,11 @@ export async function start(name, workspace, home = (homes[name] ??= newFolder()
     startMs: performance.now() - began,
     /** Does one kind of work, and returns the result's text. */
     async do(work, ...inputs) {
-      const [tool, args] = server[work](...inputs);
+      const [tool, args] = servers[name][work](...inputs);
       const { isError, content } = await client.callTool({ name: tool, arguments: args });
       assert(!isError, `${name}: ${content[0].text}`);
       return content[0].text;
     },
-    memoryMb: (field = "VmRSS") =>
-      readFileSync(`/proc/${transport.pid}/status`, "utf8").match(new RegExp(`${field}:\\s*(\\d+)`))[1] / 1024,
     stop: () => client.close(),
   };
 }

@@ -25,10 +25,7 @@ impl Postgres {
         std::fs::set_permissions(&server.folder, std::fs::Permissions::from_mode(0o777)).unwrap();
         server.run(&format!(
             "echo hunter2 > password; initdb -N -U mitten --pwfile password data
-             key='-newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes'
-             openssl req -x509 $key -keyout ca.key -out ca.pem -subj /CN=ca
-             openssl req -x509 $key -CA ca.pem -CAkey ca.key -keyout data/server.key -out data/server.crt -subj /CN=db \
-                 -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE
+             {MAKE_CERTIFICATES}; mv server.* data
              echo 'hostssl all all 127.0.0.1/32 scram-sha-256' > data/pg_hba.conf
              printf '%s\\n' port={} ssl=on \"listen_addresses='127.0.0.1'\" \"unix_socket_directories=''\" >> data/postgresql.conf
              pg_ctl -D data -l log start",

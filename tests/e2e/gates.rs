@@ -45,7 +45,7 @@ fn a_failed_gate_is_repaired_until_the_rounds_run_out() {
 fn a_pass_does_not_count_if_the_source_changed_meanwhile() {
     let world = World::with(&[("a", "1"), (".gitignore", "out/")]);
     let mut client = world.serve();
-    for gate in ["echo 2 >> a", "touch new", "cp a /tmp/a; echo 3 > a; sleep 3; cp /tmp/a a"] {
+    for gate in ["echo 2 >> a", "echo 2 >> a; false", "touch new", "cp a /tmp/a; echo 3 > a; sleep 3; cp /tmp/a a"] {
         let id = ready(&mut client, &[gate]);
         assert_has(&client.fails("task_verify", json!({ "id": id }), "source files changed"), r#""state":"verifying""#);
         client.ok("task_cancel", json!({ "id": id }));

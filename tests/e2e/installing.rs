@@ -157,15 +157,13 @@ fn a_trusted_key_is_required_and_carries_a_grant_to_updates_that_ask_no_more() {
 #[ignore = "needs openssl"]
 fn a_download_needs_a_certificate_that_is_trusted() {
     let world = with_words();
-    world.shell(
-        "openssl req -x509 -newkey rsa:2048 -nodes -keyout key -out cert -subj /CN=test \
-            -addext subjectAltName=IP:127.0.0.1 -addext basicConstraints=CA:FALSE",
-    );
-    let (port, _server) = serve(&world, "exec openssl s_server -WWW -key key -cert cert -accept 127.0.0.1:$PORT");
+    world.shell(MAKE_CERTIFICATES);
+    let (port, _server) =
+        serve(&world, "exec openssl s_server -WWW -key server.key -cert server.crt -accept 127.0.0.1:$PORT");
     world.settings(&format!("network.allow_private = ['127.0.0.1:{port}']"));
     let url = format!("https://127.0.0.1:{port}/words.wasm");
     world.cli_fails(&format!("plugin add {url}"), "certificate");
-    Ran::of(world.mitten(&["plugin", "add", &url]).env("SSL_CERT_FILE", world.path("cert"))).ok();
+    Ran::of(world.mitten(&["plugin", "add", &url]).env("SSL_CERT_FILE", world.path("ca.pem"))).ok();
     counts(&world);
 }
 

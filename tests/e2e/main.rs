@@ -1,5 +1,6 @@
 //! Tests of the real binary, as one program so that they link once.
 
+mod approving;
 mod auditing;
 mod authoring;
 mod cli;
@@ -14,10 +15,15 @@ mod harness;
 mod hiding;
 mod installing;
 mod network;
+mod offering;
 mod plugins;
 mod projects;
 mod protocol;
 mod reading;
 mod requests;
 mod rewinding;
+mod serving;
+mod setting_up;
+mod signing_in;
 mod tasks;
+mod web;

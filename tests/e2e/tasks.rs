@@ -76,6 +76,8 @@ fn bad_input_names_the_state_and_what_is_allowed() {
     for (arguments, cause) in [
         (json!({ "objective": "Other.", "idempotency_key": "k" }), "different content"),
         (json!({ "objective": "x", "depends_on": ["t9"] }), "Unknown task t9"),
+        (json!({ "objective": "x", "forbidden_paths": "src,lib" }), "as a JSON array"),
+        (json!({ "objective": "x", "allowed_paths": ["!src"] }), "cannot be negated"),
         (json!({ "objective": " " }), "objective is empty"),
         (json!({ "objective": "x".repeat(1 << 20) }), "the limit is 16000"),
         (json!({ "objective": "x", "priority": 101 }), "at most 100"),
@@ -94,7 +96,7 @@ fn bad_input_names_the_state_and_what_is_allowed() {
         json!({ "id": id, "lease_id": held["lease_id"], "evidence": "x".repeat(5000) }),
         "too large",
     );
-    client.ok("task_ready", held.clone());
+    client.ok("task_ready", json!({ "id": id, "lease_id": held["lease_id"], "evidence": held.to_string() }));
     client.fails("task_verify", json!({ "id": id, "verdict": "pass", "evidence": " " }), "verdict=pass with evidence");
     let seen = ["status", "contract", "events"].map(|tool| client.task(tool, json!({ "id": id })).to_string()).concat();
     assert!(!seen.contains(held["lease_id"].as_str().unwrap()));
@@ -166,13 +168,19 @@ fn ready_work_outlasts_its_server_and_waits_for_an_independent_verifier() {
 
 #[test]
 fn paths_out_of_scope_fail_however_they_were_changed() {
-    let files =
-        [("src/a", "1"), ("tests/t", "1"), ("out/kept", "1"), ("dist/x", "1"), (".gitignore", "out\ndist\n*.log\n")];
+    let files = [
+        ("src/a", "1"),
+        ("tests/t", "1"),
+        ("out/kept", "1"),
+        ("dist/x", "1"),
+        (".gitignore", "out\ndist\n*.log\n*.db\n"),
+        (".env", "A=1"),
+    ];
     let world = World::with(&files);
     world.commit_all();
     world.git("add -f out/kept");
     let mut client = world.serve();
-    let contract = json!({ "allowed_paths": ["src", "dist"], "forbidden_paths": ["dist/**"], "max_repair_rounds": 20 });
+    let contract = json!({ "allowed_paths": ["src", "dist"], "forbidden_paths": ["**/dist/**", "*.db", ".env"], "max_repair_rounds": 20 });
     let id = client.submit(contract);
     for (change, undo, reason) in [
         ("echo 2 > tests/t", "printf 1 > tests/t", "tests/t is outside allowed_paths"),
@@ -184,6 +192,8 @@ fn paths_out_of_scope_fail_however_they_were_changed() {
         ("touch dist/y", "rm dist/y", "dist/y is in forbidden_paths"),
         ("mkdir own && echo '*' > own/.gitignore && touch own/x", "rm -r own", "own/.gitignore is outside"),
         ("echo extra >> .git/info/exclude && touch extra", "rm extra", "extra is outside"),
+        ("touch src/a.db", "rm src/a.db", "src/a.db is in forbidden_paths"),
+        ("touch \"$(printf 'caf\\351')\"", "rm caf*", "caf\u{fffd} is outside"),
         ("touch tests/prod.key", "rm tests/prod.key", "tests/(a hidden file) is outside"),
     ] {
         let held = client.claim(&id);
@@ -200,6 +210,30 @@ fn paths_out_of_scope_fail_however_they_were_changed() {
     let done = client.assert_done(&held);
     assert_eq!((&done["changed_count"], &done["changed_paths"][0]), (&json!(1001), &json!("src/1")), "{done}");
     assert_eq!(client.task("status", json!({ "id": id, "offset": 1000 }))["changed_paths"], json!(["src/a"]));
+}
+
+#[test]
+fn work_that_others_did_between_two_claims_is_theirs() {
+    let world = World::with(&[("src/a", "1"), ("docs/b", "1"), ("docs/c", "1"), (".env", "A=1")]);
+    let mut client = world.serve();
+    let [first, second] =
+        ["src", "docs"].map(|path| client.submit(json!({ "allowed_paths": [path], "forbidden_paths": [".env"] })));
+    let held = client.claim(&first);
+    world.shell("echo 2 | tee src/a docs/c");
+    assert_eq!(client.assert_done(&held)["state"], "repairing");
+    let held = client.claim(&second);
+    world.write("docs/b", "2");
+    assert_eq!(client.assert_done(&held)["changed_paths"], json!(["docs/b"]));
+    let held = client.claim(&first);
+    assert_has(&client.assert_done(&held).to_string(), "first claim: docs/c is outside allowed_paths.");
+    let held = client.claim(&first);
+    world.write("docs/c", "1");
+    assert_eq!(client.assert_done(&held)["changed_paths"], json!(["src/a"]));
+
+    let id = client.submit(json!({ "forbidden_paths": [".env"] }));
+    let held = client.claim(&id);
+    world.write(".env", "A=22");
+    assert_has(&client.assert_done(&held).to_string(), "(a hidden file) is in forbidden_paths");
 }
 
 #[test]
@@ -232,7 +266,7 @@ fn the_first_journal_format_still_opens() {
     let world = World::new();
     let journal = world.home.join("state/tasks/journal.sqlite");
     std::fs::create_dir_all(journal.parent().unwrap()).unwrap();
-    let dump = include_str!("formats/journal-1.sql").replace("/project/", &format!("{}/", world.root.display()));
+    let dump = include_str!("formats/journal-1.sql").replace("/project", &world.root.to_string_lossy());
     let database = rusqlite::Connection::open(&journal).unwrap();
     database.execute_batch(&dump).unwrap();
     assert_has(&world.cli("task show t1 --workspace ."), "changed_paths: src/a.txt");

@@ -11,6 +11,7 @@ use wasmtime::component::Resource;
 use super::bindings::wit::changes as wit;
 use super::checkpoints::touched;
 use super::{Reply, reply};
+use crate::approval::{self, Kind, Shown};
 use crate::policy::Access;
 use crate::runtime::Guest;
 use crate::tasks::Holds;
@@ -26,6 +27,12 @@ const SECOND_CHANCE: Duration = Duration::from_secs(1);
 pub struct Draft {
     file: File,
     size: u64,
+}
+
+enum Consent {
+    NotNeeded,
+    /// Exactly these steps, once the user has seen any.
+    For(Option<Vec<Step>>),
 }
 
 /// What one call holds between its change sets.
@@ -60,27 +67,21 @@ impl Guest {
             Ok(planned) => planned,
             Err(error) => return reply(Err(error), self),
         };
-        let mut turn = match self.scope.writing.take(workspace) {
-            Some(turn) => turn,
-            None => Turn::wait(workspace).await,
+        let mut approved = None;
+        // No turn is held while the user reads, so the change set is planned again afterwards.
+        let landed = loop {
+            if !self.scope.call.needs_approval(Kind::Write) {
+                break self.attempt(summary, workspace, request, Consent::NotNeeded).await?.0;
+            }
+            let (landed, unapproved) =
+                self.attempt(summary, workspace, request.clone(), Consent::For(approved)).await?;
+            let Some((steps, shown)) = unapproved else { break landed };
+            self.scope.slot = None;
+            match self.scope.call.approval(Kind::Write, shown).await {
+                Ok(()) => approved = Some(steps),
+                Err(why) => break Err(Error::new(Code::Denied, why)),
+            }
         };
-        let header = Header::new(&self.scope.call.caller.name, summary);
-        let (view, server, caller) = (self.scope.new_view(), self.scope.call.server, self.scope.call.caller.clone());
-        let permit = move |steps: &[Step]| {
-            let holds = Holds::now(server, &caller).map_err(|error| Error::new(Code::Other, format!("{error:#}")))?;
-            let refusal = steps.iter().find_map(|step| holds.refusal(&workspace.root.join(&step.path)));
-            refusal.map_or(Ok(()), |why| Err(Error::new(Code::Denied, format!("{why}."))))
-        };
-        // On its own thread it runs to the end, even if the call is cancelled.
-        let (landed, turn) = tokio::task::spawn_blocking(move || {
-            let landed = change::commit(&mut turn, view, &header, request, permit);
-            let lost = landed.as_ref().is_err_and(|error| error.code == Code::Conflict);
-            (landed, lost.then_some(turn))
-        })
-        .await?;
-        if let Some(turn) = turn {
-            self.scope.writing.keep(turn);
-        }
         reply(
             landed.map(|change::Receipt { checkpoint, steps, notes }| wit::Receipt {
                 checkpoint,
@@ -89,6 +90,44 @@ impl Guest {
             }),
             self,
         )
+    }
+
+    /// Lands a change set. If it is not what was approved, returns what to show instead.
+    async fn attempt(
+        &mut self,
+        summary: &str,
+        workspace: &'static Workspace,
+        request: Request,
+        consent: Consent,
+    ) -> wasmtime::Result<(workspace::Result<change::Receipt>, Option<(Vec<Step>, Shown)>)> {
+        let mut turn = match self.scope.writing.take(workspace) {
+            Some(turn) => turn,
+            None => Turn::wait(workspace).await,
+        };
+        let (view, server, caller) = (self.scope.new_view(), self.scope.call.server, self.scope.call.caller.clone());
+        let (header, plugin) = (Header::new(&caller.name, summary), self.scope.authority.granted.clone());
+        // On its own thread it runs to the end, even if the call is cancelled.
+        let commit = move || {
+            let mut unapproved = None;
+            let landed = change::commit(&mut turn, view, &header, request, |planned| {
+                let holds =
+                    Holds::now(server, &caller).map_err(|error| Error::new(Code::Other, format!("{error:#}")))?;
+                if let Some(why) = planned.steps.iter().find_map(|step| holds.refusal(&workspace.root.join(&step.path)))
+                {
+                    return Err(Error::new(Code::Denied, format!("{why}.")));
+                }
+                if matches!(&consent, Consent::For(steps) if steps.as_deref() != Some(planned.steps)) {
+                    unapproved = Some((planned.steps.to_vec(), approval::of_changes(&plugin.name, planned)?));
+                    return Err(Error::new(Code::Denied, "It is not approved."));
+                }
+                Ok(())
+            });
+            let lost = landed.as_ref().is_err_and(|error| error.code == Code::Conflict);
+            (landed, unapproved, lost.then_some(turn))
+        };
+        let (landed, unapproved, turn) = tokio::task::spawn_blocking(commit).await?;
+        turn.into_iter().for_each(|turn| self.scope.writing.keep(turn));
+        Ok((landed, unapproved))
     }
 
     fn change(&mut self, change: wit::Change) -> wasmtime::Result<Change> {
@@ -140,7 +179,7 @@ impl wit::Host for Guest {
     }
 
     async fn rewind(&mut self, summary: String, ids: Vec<String>) -> Reply<wit::Receipt> {
-        let workspaces = &self.scope.call.server.workspaces;
+        let workspaces = self.scope.call.server.workspaces;
         let planned = self.scope.view(Access::Write).and_then(|_| {
             let located = ids.iter().map(|id| Store::locate(workspaces, id)).collect::<workspace::Result<Vec<_>>>()?;
             match located.first() {

@@ -17,7 +17,7 @@ impl Guest {
     fn record(&mut self, id: &str) -> workspace::Result<(&'static Workspace, Record)> {
         let server = self.scope.call.server;
         let view = self.scope.view(Read)?;
-        let (workspace, number) = Store::locate(&server.workspaces, id)?;
+        let (workspace, number) = Store::locate(server.workspaces, id)?;
         Ok((workspace, Record::visible(view, workspace, number)?))
     }
 

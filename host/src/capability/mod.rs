@@ -3,6 +3,7 @@
 
 mod changes;
 mod checkpoints;
+mod client;
 mod host;
 mod http;
 mod process;
@@ -28,6 +29,8 @@ pub(crate) mod bindings {
             "mitten:plugin/workspace.[method]file.sha256": async | trappable,
             "mitten:plugin/changes.commit": async | trappable,
             "mitten:plugin/changes.rewind": async | trappable,
+            "mitten:plugin/client.ask": async | trappable,
+            "mitten:plugin/process.start": async | trappable,
             "mitten:plugin/process.wait": async | trappable,
             "mitten:plugin/process.write": async | trappable,
             "mitten:plugin/process.stop": async | trappable,

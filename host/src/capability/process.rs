@@ -6,6 +6,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use tokio::sync::Semaphore;
 
 use super::bindings::wit::process::{Chunk, Command, Host, Phase, Size, Status, Until};
+use crate::approval::{self, Kind, Shown};
 use crate::command::{Owner, Process, Spec};
 use crate::files::one_line;
 use crate::runtime::Guest;
@@ -65,24 +66,50 @@ impl Guest {
         self.scope.call.server.commands.find(&self.owner(None)?, id)
     }
 
-    fn start_process(&mut self, command: Command) -> Result<String> {
+    async fn approve(&mut self, shown: impl FnOnce(&str) -> Shown) -> Result<()> {
+        if !self.scope.call.needs_approval(Kind::Command) {
+            return Ok(());
+        }
+        self.scope.slot = None;
+        self.scope
+            .call
+            .approval(Kind::Command, shown(&self.scope.authority.granted.name))
+            .await
+            .map_err(|why| anyhow!(why))
+    }
+
+    async fn write_to(&mut self, id: &str, bytes: &[u8], close: bool) -> Result<()> {
+        let process = self.process(id)?;
+        // What is typed into a shell is a command too.
+        if !bytes.is_empty() {
+            let summary =
+                |plugin: &str| format!("Let {plugin} type this into `{}`?", one_line(&process.status().label, 100));
+            self.approve(|plugin| Shown { summary: summary(plugin), detail: String::from_utf8_lossy(bytes).into() })
+                .await?;
+        }
+        process.write(bytes, close).await
+    }
+
+    async fn start_process(&mut self, command: Command) -> Result<String> {
         let (server, owner) = (self.scope.call.server, self.owner(Some(&command.program))?);
         command.terminal.map(check).transpose()?;
         if let Some((name, _)) = command.variables.iter().find(|(name, _)| name.is_empty() || name.contains('=')) {
             anyhow::bail!("`{}` cannot be the name of a variable", one_line(name, 60));
         }
-        let mut view = View::new(&server.workspaces);
+        let mut view = View::new(server.workspaces);
         let folder =
             view.resolve(&command.folder, true).and_then(|place| view.open_folder(&place).map(|_| place.absolute()));
-        let process =
-            server.commands.start(server, owner, Spec { folder: folder.context("The working folder")?, command })?;
+        let folder = folder.context("The working folder")?;
+        self.approve(|plugin| approval::of_command(plugin, &command, &folder)).await?;
+        server.commands.listen_on(&self.scope.call);
+        let process = server.commands.start(server, owner, Spec { folder, command })?;
         Ok(self.scope.started.0.push_mut(process).id.clone())
     }
 }
 
 impl Host for Guest {
-    fn start(&mut self, command: Command) -> Reply<String> {
-        reply(self.start_process(command))
+    async fn start(&mut self, command: Command) -> Reply<String> {
+        reply(self.start_process(command).await)
     }
 
     async fn wait(&mut self, id: String, until: Until) -> Reply<Status> {
@@ -93,6 +120,7 @@ impl Host for Guest {
         if let Ok(_waiting) = WAITERS.try_acquire() {
             // It uses no processor now, and stopping a process must not queue behind it.
             self.scope.slot = None;
+            self.scope.call.server.commands.listen_on(&self.scope.call);
             process.wait(until).await;
         }
         let server = self.scope.call.server;
@@ -111,8 +139,7 @@ impl Host for Guest {
     }
 
     async fn write(&mut self, id: String, bytes: Vec<u8>, close: bool) -> Reply<()> {
-        let process = self.process(&id);
-        reply(async { process?.write(&bytes, close).await }.await)
+        reply(self.write_to(&id, &bytes, close).await)
     }
 
     fn resize(&mut self, id: String, size: Size) -> Reply<()> {

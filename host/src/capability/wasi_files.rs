@@ -103,7 +103,7 @@ fn refusal(error: workspace::Error) -> FsError {
 impl Guest {
     fn preopens(&mut self) -> wasmtime::Result<Vec<(Handle, String)>> {
         let mut preopens = Vec::new();
-        for workspace in &self.scope.call.server.workspaces {
+        for workspace in self.scope.call.server.workspaces {
             let root = workspace.place("");
             if let Ok(folder) = self.scope.view(Read).and_then(|view| view.open_folder(&root)) {
                 preopens.push((self.hold(root, folder, true)?, workspace.root.to_string_lossy().into()));

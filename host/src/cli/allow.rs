@@ -12,7 +12,7 @@ use crate::server::Server;
 use crate::settings::Network;
 use crate::{files, sandbox};
 
-#[derive(Args)]
+#[derive(Args, Default)]
 pub(super) struct Allow {
     /// example.com (ports 443 and 80), *.example.com, example.com:22, or localhost:5432.
     #[arg(value_name = "HOST")]
@@ -32,11 +32,18 @@ pub(super) struct Allow {
     /// With nothing named, accept what is offered without asking.
     #[arg(long)]
     yes: bool,
+    /// Leave out what was lately refused, which a model chose.
+    #[arg(skip)]
+    only_registries: bool,
 }
 
 impl Allow {
+    pub(super) fn registries(server: &Server, yes: bool) -> Result<()> {
+        Self { yes, only_registries: true, ..Self::default() }.run(server)
+    }
+
     pub(super) fn run(self, server: &Server) -> Result<()> {
-        let allowed = Allowed::load(&server.home)?;
+        let allowed = Allowed::load(server.home)?;
         if self.json {
             return print(&serde_json::to_string_pretty(&allowed)?);
         }
@@ -56,7 +63,7 @@ impl Allow {
         } else if wishes.is_empty() {
             wishes = self.offer(server, &all)?;
         }
-        Allowed::update(&server.home, |allowed| {
+        Allowed::update(server.home, |allowed| {
             for wish in wishes.iter().cloned() {
                 match (wish, self.remove) {
                     (Wish::Host(host), false) => allowed.hosts.insert(host),
@@ -79,7 +86,7 @@ impl Allow {
         let real = files::real(&path);
         if self.remove {
             // It may have become a link since.
-            return Ok(Wish::File(if Allowed::load(&server.home)?.files.contains(&path) { path } else { real }));
+            return Ok(Wish::File(if Allowed::load(server.home)?.files.contains(&path) { path } else { real }));
         }
         real.metadata().with_context(|| path.display().to_string())?;
         sandbox::may_be_allowed(server, &real)?;
@@ -93,10 +100,10 @@ impl Allow {
             .map(|rule| Wish::Host(rule.to_string()))
             .filter(|it| !allowed.contains(it))
             .collect();
-        let refused: Vec<_> = Refused::load(&server.home)
+        let refused: Vec<_> = Refused::load(server.home)
             .wishes
             .into_iter()
-            .filter(|it| !allowed.contains(it) && !offered.contains(it))
+            .filter(|it| !self.only_registries && !allowed.contains(it) && !offered.contains(it))
             .collect();
         for (heading, wishes) in [("Registries that your package managers use", &offered), ("Lately refused", &refused)]
         {

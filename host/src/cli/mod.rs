@@ -1,19 +1,27 @@
 //! The command line.
 
 mod allow;
+mod approve;
+mod clients;
+mod doctor;
 mod log;
 mod plugin;
 mod registries;
+mod remote;
 mod sandbox;
+mod serve;
+mod setup;
 mod task;
+mod token;
 mod tools;
 
 use std::io::{self, IsTerminal, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::{Args, Parser, Subcommand};
+use futures_util::FutureExt;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::policy::Mode;
@@ -31,7 +39,7 @@ struct Cli {
     serving: Serving,
 }
 
-#[derive(Args)]
+#[derive(Args, Default)]
 struct Serving {
     /// A folder that tools may use. Repeat it for more; the first is the default [default: the current folder]
     /// [env: MITTEN_WORKSPACE]
@@ -46,6 +54,26 @@ struct Serving {
 enum Command {
     /// Serve MCP on stdin and stdout.
     Stdio,
+    /// Serve MCP over HTTP, to those who have a token.
+    Http {
+        /// [default: 127.0.0.1:3000] [env: MITTEN_HTTP_LISTEN]
+        #[arg(long, value_name = "ADDRESS")]
+        listen: Option<std::net::SocketAddr>,
+    },
+    /// Choose workspaces, make the sandbox work, and allow the usual hosts.
+    Setup(setup::Setup),
+    /// Check the set-up, and say how to fix what is wrong.
+    Doctor(doctor::Doctor),
+    /// Print a client's configuration.
+    PrintConfig(clients::PrintConfig),
+    /// Offer the server at a public HTTPS address of your own.
+    #[command(subcommand)]
+    Remote(remote::Command),
+    /// Make, list and revoke tokens.
+    #[command(subcommand)]
+    Token(token::Command),
+    /// Answer what waits for you: a write, a command, a host or a client's sign-in.
+    Approve(approve::Approve),
     /// List the tools.
     Tools(tools::List),
     /// Call one tool, and exit with 1 if it fails.
@@ -80,32 +108,34 @@ pub(crate) fn run() -> Result<ExitCode> {
         return how_to_connect(&home, &serving).map(|()| ExitCode::SUCCESS);
     }
     start_log(&command);
-    let names_workspace = !serving.workspace.is_empty();
-    let settings = serving.over(Settings::load(&home)?);
+    let command = match command.unwrap_or(Command::Stdio) {
+        // Taking access away must work even when the settings are broken.
+        Command::Token(command) => return command.run(&home, serving).map(|()| ExitCode::SUCCESS),
+        Command::Approve(approve) => return approve.run(&home, serving.mode).map(|()| ExitCode::SUCCESS),
+        other => other,
+    };
+    let mut settings = serving.over(Settings::load(&home)?);
+    if let Command::Http { listen: Some(listen) } = command {
+        settings.http.listen = listen;
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let code = runtime.block_on(async {
-        let server = match command {
-            // These are about the user, and work from any folder.
-            Some(Command::Plugin(_) | Command::Allow(_) | Command::Sandbox | Command::Log(_)) => {
-                Server::new(home, settings, Vec::new())?
-            }
-            Some(Command::Task(_)) if !names_workspace => Server::new(home, settings, Vec::new())?,
-            _ => Server::start(home, settings).await?,
+        // The others are about the user, and work from any folder.
+        let opens_workspaces =
+            matches!(command, Command::Stdio | Command::Http { .. } | Command::Tools(_) | Command::Call(_))
+                || matches!(command, Command::Task(_)) && !serving.workspace.is_empty();
+        let server = if opens_workspaces {
+            Server::start(home, settings).await?
+        } else {
+            Server::new(home, settings, Vec::new())?
         };
-        let work = async {
-            match command {
-                Some(Command::Tools(list)) => list.run(server).await,
-                Some(Command::Call(call)) => call.run(server).await,
-                Some(Command::Plugin(command)) => command.run(server).await,
-                Some(Command::Task(command)) => command.run(server).await.map(|()| ExitCode::SUCCESS),
-                Some(Command::Log(log)) => log.run(server).map(|()| ExitCode::SUCCESS),
-                Some(Command::Allow(allow)) => allow.run(server).map(|()| ExitCode::SUCCESS),
-                Some(Command::Sandbox) => sandbox::run(server).map(|()| ExitCode::SUCCESS),
-                _ => mcp::stdio::serve(server).await.map(|()| ExitCode::SUCCESS),
-            }
+        // Ctrl-C at a question ends the program at once, and `http` stops in its own time.
+        let code = if opens_workspaces && !matches!(command, Command::Http { .. }) {
+            let signal = signalled()?;
+            tokio::select! { code = command.run(server, &serving) => code, code = signal => Ok(code) }
+        } else {
+            command.run(server, &serving).await
         };
-        // Ctrl-C at a question ends the program at once.
-        let code = if server.workspaces.is_empty() { work.await } else { until_signalled(work).await };
         server.stop().await;
         code
     });
@@ -114,11 +144,32 @@ pub(crate) fn run() -> Result<ExitCode> {
     code
 }
 
+impl Command {
+    async fn run(self, server: &'static Server, serving: &Serving) -> Result<ExitCode> {
+        match self {
+            Self::Tools(list) => return list.run(server).await,
+            Self::Call(call) => return call.run(server).await,
+            Self::Plugin(command) => return command.run(server).await,
+            Self::Setup(setup) => return setup.run(server, serving).await,
+            Self::Doctor(doctor) => return doctor.run(server).await,
+            Self::Remote(command) => return command.run(server, serving).await,
+            Self::PrintConfig(config) => config.run(server, serving),
+            Self::Task(command) => command.run(server).await,
+            Self::Log(log) => log.run(server),
+            Self::Allow(allow) => allow.run(server),
+            Self::Sandbox => sandbox::run(server),
+            Self::Http { .. } => serve::http(server, signalled()?.map(drop)).await,
+            _ => mcp::stdio::serve(server).await,
+        }
+        .map(|()| ExitCode::SUCCESS)
+    }
+}
+
 impl Serving {
-    fn over(self, mut settings: Settings) -> Settings {
+    fn over(&self, mut settings: Settings) -> Settings {
         let variable = std::env::var_os("MITTEN_WORKSPACE").filter(|paths| !paths.is_empty());
         if !self.workspace.is_empty() {
-            settings.workspaces = self.workspace;
+            settings.workspaces.clone_from(&self.workspace);
         } else if let Some(paths) = variable {
             settings.workspaces = std::env::split_paths(&paths).collect();
         }
@@ -127,15 +178,12 @@ impl Serving {
     }
 }
 
-async fn until_signalled(work: impl Future<Output = Result<ExitCode>>) -> Result<ExitCode> {
+/// Ends on Ctrl-C or a request to stop, with the exit code for it.
+fn signalled() -> Result<impl Future<Output = ExitCode>> {
     let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
     // Handled, a file size limit is an error like a full disk, and not the end of the process.
-    let _too_large = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-    tokio::select! {
-        code = work => code,
-        _ = interrupt.recv() => Ok(ExitCode::from(130)),
-        _ = terminate.recv() => Ok(ExitCode::from(143)),
-    }
+    drop(signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?);
+    Ok(async move { ExitCode::from(tokio::select! { _ = interrupt.recv() => 130, _ = terminate.recv() => 143 }) })
 }
 
 /// The log goes to stderr, as stdout belongs to the protocol.
@@ -155,9 +203,12 @@ fn confirm(question: &str) -> Result<bool> {
     if !io::stdin().is_terminal() {
         return Ok(false);
     }
-    eprint!("{question} [y/N] ");
-    let answer = io::stdin().lines().next().transpose()?.unwrap_or_default();
-    Ok(["y", "yes"].contains(&answer.trim().to_lowercase().as_str()))
+    Ok(["y", "yes"].contains(&ask(&format!("{question} [y/N]"))?.to_lowercase().as_str()))
+}
+
+fn ask(question: &str) -> Result<String> {
+    eprint!("{question} ");
+    Ok(io::stdin().lines().next().context("the question was not answered")??.trim().into())
 }
 
 fn how_to_connect(home: &Home, serving: &Serving) -> Result<()> {
@@ -166,7 +217,7 @@ fn how_to_connect(home: &Home, serving: &Serving) -> Result<()> {
         serde_json::json!({ "command": std::env::current_exe()?, "args": ["stdio", "--workspace", workspace] });
     print(&format!(
         "mitten is an MCP server, so a client starts it. Add this to your client's configuration:\n\n{:#}\n\n\
-         To try it here:  mitten tools, mitten call list_files, mitten --help\nSettings:        {}\nPlugins:         {}",
+         Your client's:   mitten print-config CLIENT\nFirst steps:     mitten setup, mitten call list_files, mitten --help\nSettings:        {}\nPlugins:         {}",
         serde_json::json!({ "mcpServers": { "mitten": server } }),
         home.config.display(),
         home.plugins.display(),

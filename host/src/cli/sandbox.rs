@@ -6,9 +6,8 @@ use std::process::{Command, Stdio};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::{confirm, print};
-use crate::files;
 use crate::server::Server;
-use crate::settings::Confinement;
+use crate::settings::{Confinement, Settings};
 
 const RESTRICTION: &str = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns";
 const PROFILE: &str = "/etc/apparmor.d/mitten";
@@ -53,10 +52,9 @@ pub(super) fn run(server: &'static Server) -> Result<()> {
         "\n{LANDLOCK_LEAVES_OPEN}\nTo choose it, set sandbox = \"landlock\" under [commands] in {config}."
     ))?;
     ensure!(confirm("Do that now?")?, "nothing was changed");
-    let mut settings: toml_edit::DocumentMut =
-        files::text(&files::read_optional(&server.home.config)?.unwrap_or_default()).parse()?;
-    settings.entry("commands").or_insert(toml_edit::table())["sandbox"] = toml_edit::value("landlock");
-    files::replace(&files::real(&server.home.config), settings.to_string().as_bytes())?;
+    Settings::edit(server.home, |settings| {
+        settings.entry("commands").or_insert(toml_edit::table())["sandbox"] = toml_edit::value("landlock");
+    })?;
     print("Done. Restart your MCP client.")
 }
 

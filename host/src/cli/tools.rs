@@ -2,16 +2,21 @@
 
 use std::io::{self, IsTerminal};
 use std::process::ExitCode;
-use std::time::Duration;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use clap::Args;
+use serde_json::json;
 
-use super::print;
+use super::{confirm, print};
+use crate::capability::bindings::wit::types::{Body, Document};
+use crate::files::printable;
 use crate::mcp;
 use crate::policy::Caller;
 use crate::server::Server;
-use crate::tools::{self, Arguments, Content, Progress};
+use crate::tools::line::{Abilities, Asked, Line, Message, Progress, Question};
+use crate::tools::{self, Arguments, Content};
 
 #[derive(Args)]
 pub(super) struct List {
@@ -28,7 +33,7 @@ impl List {
         let (catalogue, mode) = (server.registry.refresh(server).await, server.settings.mode);
         let tools: Vec<_> = match self.all {
             true => catalogue.tools.iter().filter(|tool| tool.suits(mode)).collect(),
-            false => catalogue.listed(&server.settings, mode).collect(),
+            false => catalogue.listed(server.settings, mode).collect(),
         };
         if self.json {
             print(&serde_json::to_string_pretty(&tools.iter().map(|tool| &tool.spec).collect::<Vec<_>>())?)?;
@@ -59,21 +64,22 @@ pub(super) struct Call {
 
 impl Call {
     pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
-        let mut call = tools::Call::new(server, Caller::local(server.settings.mode));
-        let (sender, reports) = tokio::sync::mpsc::channel(32);
-        (call.progress, call.is_patient) = (Some(sender), true);
-        let running = tools::dispatch(call, self.tool.clone(), self.arguments()?);
-        let mut output = with_progress(running, reports).await;
+        let at_terminal = io::stdin().is_terminal() && io::stderr().is_terminal();
+        let answers = at_terminal.then_some(Asked::Elicitation).into_iter().collect();
+        let line = Arc::new(Line::new(Abilities { progress: true, log: None, answers, is_patient: true }));
+        let call = tools::Call::on_line(server, Caller::local(server.settings.mode), line.clone());
+        let mut output = attend(tools::dispatch(call, self.tool.clone(), self.arguments()?), &line).await;
         if !self.full {
             output = tools::cut(output, tools::budget(server, &self.tool), |_| "--full".into()).0;
         }
         let code = ExitCode::from(u8::from(output.is_error));
         if self.json {
-            return print(&serde_json::to_string(&mcp::result(output))?).map(|()| code);
+            return print(&serde_json::to_string(&mcp::content::of_tool(output))?).map(|()| code);
         }
         for content in output.content {
             match content {
-                Content::Text(text) => print(&text)?,
+                Content::Text(text) | Content::Document(Document { body: Body::Text(text), .. }) => print(&text)?,
+                Content::Document(document) => print(&format!("[{}: --json prints it]", document.mime_type))?,
                 Content::Media(media) => {
                     print(&format!("[{}, {} bytes: --json prints it]", media.mime_type, media.bytes.len()))?
                 }
@@ -97,22 +103,44 @@ impl Call {
     }
 }
 
-/// On a terminal, shows how long work is getting on.
-async fn with_progress<T>(work: impl Future<Output = T>, mut reports: tokio::sync::mpsc::Receiver<Progress>) -> T {
-    const CLEAR: &str = "\r\x1b[K";
-    if !io::stderr().is_terminal() {
-        return work.await;
-    }
-    let show = async {
-        tokio::time::sleep(Duration::from_millis(400)).await;
-        eprint!("Working…");
-        while let Some(Progress { done, total, message }) = reports.recv().await {
-            let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
-            eprint!("{CLEAR}{}: {done}{total}", message.as_deref().unwrap_or("Working"));
+/// Puts the call's questions to the user, and on a terminal shows how long work is getting on.
+async fn attend<T>(work: impl Future<Output = T>, line: &Line) -> T {
+    const QUIET: Duration = Duration::from_millis(400);
+    let (is_terminal, began) = (io::stderr().is_terminal(), Instant::now());
+    let show = |text: &str| _ = is_terminal.then(|| eprint!("\r\x1b[K{text}"));
+    let attend = async {
+        let mut next = tokio::time::timeout(QUIET, line.next()).await.inspect_err(|_| show("Working…")).ok();
+        loop {
+            match next {
+                Some(Message::Progress(Progress { done, total, message })) if began.elapsed() > QUIET => {
+                    let total = total.map(|total| format!(" of {total}")).unwrap_or_default();
+                    show(&format!("{}: {done}{total}", message.as_deref().unwrap_or("Working")));
+                }
+                Some(Message::Question(question)) => {
+                    show("");
+                    let _ = tokio::task::spawn_blocking(|| put(question)).await;
+                }
+                Some(Message::Stalled(why)) => eprint!("{why}"),
+                _ => {}
+            }
+            next = Some(line.next().await);
         }
-        std::future::pending().await
     };
-    let outcome = tokio::select! { outcome = work => outcome, never = show => never };
-    eprint!("{CLEAR}");
+    let outcome = tokio::select! { outcome = work => outcome, never = attend => never };
+    show("");
     outcome
+}
+
+/// Only a question of yes or no can be answered here.
+fn put(Question { requests, reply }: Question) -> Option<()> {
+    let answer = |(key, (_, params)): (String, (_, serde_json::Value))| {
+        let (field, _) = params["requestedSchema"]["properties"]
+            .as_object()
+            .filter(|all| all.len() == 1)?
+            .iter()
+            .find(|(_, it)| it["type"] == "boolean")?;
+        eprintln!("{}", printable(params["message"].as_str()?));
+        Some((key, json!({ "action": "accept", "content": { field: confirm("Yes?").ok()? } })))
+    };
+    reply.send(requests.into_iter().map(answer).collect::<Option<_>>()?).ok()
 }

@@ -4,7 +4,7 @@ mod process;
 mod spool;
 mod streams;
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
@@ -12,10 +12,12 @@ use parking_lot::Mutex;
 pub(crate) use self::process::{Owner, Process, Spec};
 use crate::admission::Admission;
 use crate::audit_log::{Entry, Trail};
-use crate::policy::{Refused, Wish};
+use crate::policy::{Caller, Refused, Wish};
 use crate::sandbox::Sandbox;
 use crate::server::Server;
 use crate::settings::{Home, Settings};
+use crate::tools::Call;
+use crate::tools::line::{Asked, Line};
 
 /// Why a process was stopped.
 pub(crate) const SERVER_ENDED: &str = "the server ended";
@@ -29,6 +31,8 @@ pub(crate) struct Commands {
     pub sandbox: Sandbox,
     /// Oldest first.
     processes: Mutex<Vec<Arc<Process>>>,
+    /// The latest call to attend to a command. Its client can be asked about a host.
+    listener: Mutex<Option<(Arc<Caller>, Weak<Line>)>>,
 }
 
 impl Commands {
@@ -37,6 +41,7 @@ impl Commands {
             admission: Admission::new(home, &settings.commands),
             sandbox: Sandbox::default(),
             processes: Mutex::default(),
+            listener: Mutex::default(),
         }
     }
 
@@ -72,6 +77,17 @@ impl Commands {
         self.processes.lock().iter().filter(|process| process.owner == *owner).cloned().collect()
     }
 
+    pub(crate) fn listen_on(&self, call: &Call) {
+        if call.line.abilities.answers.contains(&Asked::Elicitation) {
+            *self.listener.lock() = Some((call.caller.clone(), Arc::downgrade(&call.line)));
+        }
+    }
+
+    pub(crate) fn listener(&self) -> Option<(Arc<Caller>, Arc<Line>)> {
+        let (caller, line) = self.listener.lock().clone()?;
+        Some((caller, line.upgrade().filter(|line| line.is_open())?))
+    }
+
     /// Commands share one network and one workspace, so what one did is told to all that are running.
     pub(crate) fn note(&self, note: String) -> String {
         self.processes.lock().iter().for_each(|process| process.note(&note));
@@ -85,7 +101,7 @@ impl Commands {
         (entry.caller, entry.tool, entry.outcome, entry.trail) =
             ("a command".into(), "sandbox".into(), "denied".into(), trail.take());
         server.log.record(server, entry);
-        Refused::note(&server.home, wish);
+        Refused::note(server.home, wish);
         self.note(format!("{what}. If it is needed, ask the user to run: mitten allow {}", wish.arguments()))
     }
 

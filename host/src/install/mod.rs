@@ -82,7 +82,7 @@ pub(crate) async fn check(
     // A plain component was not written for mitten, so some of its exports may be of no use.
     let is_usable = entry.problems.is_empty() || description.is_plain() && !entry.tools.is_empty();
     ensure!(is_usable, "{}", entry.problems.join(" ").trim_end_matches('.'));
-    let file = path(&server.home, name);
+    let file = path(server.home, name);
     if let Some(other) = holder(installed, &file).filter(|other| *other != name) {
         bail!("{} holds the plugin {other}. Rename that file first", file.display());
     }
@@ -98,7 +98,7 @@ pub(crate) async fn check(
             bail!("{} is a plugin named {name} too. Remove it first", other.display())
         }
         Some(_) if !replace => {
-            let earlier = Lock::load(&Lock::path(&server.home))?.plugins.remove(name).map(|pin| pin.source);
+            let earlier = Lock::load(&Lock::path(server.home))?.plugins.remove(name).map(|pin| pin.source);
             let from = earlier.as_deref().unwrap_or("the plugin folder");
             ensure!(
                 source::family(from) == source::family(&source),

@@ -1,48 +1,63 @@
 //! MCP, on rmcp: every revision from 2024-11-05 to the stateless 2026-07-28.
 
+#![allow(deprecated, reason = "logging and resource subscriptions are for the revisions before 2026-07-28")]
+
+mod calls;
+pub(crate) mod content;
 mod frames;
+mod offers;
 mod polling;
 pub(crate) mod stdio;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
-use futures_util::FutureExt;
+use parking_lot::Mutex;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, CancelTaskParams, ContentBlock, GetTaskParams,
-    GetTaskResult, Implementation, InitializeResult, ListToolsResult, PaginatedRequestParams,
-    ProgressNotificationParam, ProgressToken, ServerCapabilities, SubscriptionFilter, UpdateTaskParams,
+    CallToolRequestParams, CallToolResponse, CancelTaskParams, CompleteRequestParams, CompleteResult,
+    GetPromptRequestParams, GetPromptResponse, GetTaskParams, GetTaskResult, Implementation, InitializeResult,
+    ListPromptsResult, ListResourceTemplatesResult, ListResourcesResult, ListToolsResult, LoggingLevel,
+    PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ResourceUpdatedNotificationParam,
+    ServerCapabilities, SetLevelRequestParams, SubscribeRequestParams, SubscriptionFilter, UnsubscribeRequestParams,
+    UpdateTaskParams,
 };
-use rmcp::service::{NotificationContext, RequestContext, SubscriptionContext};
-use rmcp::{ErrorData, Peer, RoleServer, ServerHandler};
-use tokio::sync::{Semaphore, mpsc};
+use rmcp::service::{NotificationContext, SubscriptionContext};
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use self::calls::{Context, Invocation, Outcome};
+use self::offers::{List, News};
 use crate::policy::{Caller, Mode};
+use crate::registry::Catalogue;
 use crate::server::Server;
-use crate::tools::{self, Answer, Arguments, Call, Content, Output, Progress};
 
 const MAX_CALLS_IN_FLIGHT: usize = 10_000;
+const MAX_SUBSCRIPTIONS: usize = 1000;
 
-/// One client's connection.
-#[derive(Clone)]
+type Reply<T> = Result<T, ErrorData>;
+type Page = Option<PaginatedRequestParams>;
+
+/// One client's connection, or one request of a client that has none.
 pub(crate) struct Connection {
     server: &'static Server,
     caller: Arc<Caller>,
-    in_flight: Arc<Semaphore>,
+    in_flight: Semaphore,
+    session: Mutex<Session>,
     /// The client has sent its last message.
     closed: CancellationToken,
 }
 
+/// What a client before 2026-07-28 has asked to hear.
+#[derive(Default)]
+struct Session {
+    log_level: Option<LoggingLevel>,
+    subscriptions: HashSet<String>,
+}
+
 impl Connection {
-    fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
-        Self {
-            server,
-            caller,
-            in_flight: Arc::new(Semaphore::new(MAX_CALLS_IN_FLIGHT)),
-            closed: CancellationToken::new(),
-        }
+    pub(crate) fn new(server: &'static Server, caller: Arc<Caller>, closed: CancellationToken) -> Self {
+        Self { server, caller, in_flight: Semaphore::new(MAX_CALLS_IN_FLIGHT), session: Mutex::default(), closed }
     }
 
     fn instructions(&self) -> String {
@@ -61,148 +76,161 @@ impl Connection {
         format!("Paths are relative to {}.{others} {changes} Files that hold secrets are hidden. {more}", roots[0])
     }
 
-    /// Cancelling only fires a token. Dropping the call is what stops it.
-    async fn call(&self, request: CallToolRequestParams, context: RequestContext<RoleServer>) -> CallToolResponse {
-        let Ok(_permit) = self.in_flight.try_acquire() else {
-            return result(Output::error(format!("{MAX_CALLS_IN_FLIGHT} calls are already waiting. Try again later.")))
-                .into();
-        };
-        let (mut call, polls) = (Call::new(self.server, self.caller.clone()), polling::is_supported(&context));
-        call.is_patient = polls;
-        let (name, arguments) = (request.name.into(), request.arguments.unwrap_or_default());
-        let answer = match context.meta.get_progress_token() {
-            None => context.ct.run_until_cancelled(tools::answer(call, name, arguments)).await,
-            Some(token) => {
-                Box::pin(context.ct.run_until_cancelled(with_progress(call, name, arguments, token, &context.peer)))
-                    .await
-            }
-        };
-        match answer {
-            Some(Answer::Done(output)) => result(output).into(),
-            Some(Answer::Running(running)) if polls => polling::created(&running),
-            Some(Answer::Running(running)) => result(running.notice()).into(),
-            None => result(Output::error("The call was cancelled.")).into(),
-        }
-    }
-
-    async fn listed(&self) -> Vec<rmcp::model::Tool> {
-        let catalogue = self.server.registry.refresh(self.server).await;
-        catalogue.listed(&self.server.settings, self.caller.mode).map(|tool| tool.spec.clone()).collect()
-    }
-
-    /// Calls `notify` each time this client's tool list changes, until the client leaves.
-    async fn on_list_changes<F: Future>(&self, notify: impl Fn() -> F) {
-        let watch = async {
-            let mut changes = self.server.registry.subscribe();
-            let mut known = self.listed().await;
-            while changes.changed().await.is_ok() {
-                let now = self.listed().await;
-                if std::mem::replace(&mut known, now) != known {
-                    notify().await;
-                }
-            }
-        };
-        self.closed.run_until_cancelled(watch).await;
+    fn listed(&self, catalogue: &Catalogue) -> Vec<rmcp::model::Tool> {
+        catalogue.listed(self.server.settings, self.caller.mode).map(|tool| tool.spec.clone()).collect()
     }
 }
 
+// rmcp moves each request's future several times, and all handlers add to its size, so they are boxed.
 impl ServerHandler for Connection {
     fn get_info(&self) -> InitializeResult {
-        InitializeResult::new(
-            ServerCapabilities::builder().enable_tools().enable_tool_list_changed().enable_tasks().build(),
-        )
-        .with_server_info(Implementation::new("mitten", env!("CARGO_PKG_VERSION")))
-        .with_instructions(self.instructions())
+        let capabilities = ServerCapabilities::builder()
+            .enable_logging()
+            .enable_completions()
+            .enable_prompts()
+            .enable_prompts_list_changed()
+            .enable_resources()
+            .enable_resources_list_changed()
+            .enable_resources_subscribe()
+            .enable_tools()
+            .enable_tool_list_changed()
+            .enable_tasks();
+        InitializeResult::new(capabilities.build())
+            .with_server_info(Implementation::new("mitten", env!("CARGO_PKG_VERSION")))
+            .with_instructions(self.instructions())
     }
 
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(Box::pin(self.listed()).await))
+    fn list_tools(&self, _: Page, _: Context) -> impl Future<Output = Reply<ListToolsResult>> {
+        Box::pin(async {
+            Ok(ListToolsResult::with_all_items(self.listed(&*self.server.registry.refresh(self.server).await)))
+        })
     }
 
-    // rmcp moves each request's future several times, and all handlers add to its size, so they are boxed.
     fn call_tool(
         &self,
         request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> impl Future<Output = Result<CallToolResponse, ErrorData>> {
-        Box::pin(self.call(request, context).map(Ok))
+        context: Context,
+    ) -> impl Future<Output = Reply<CallToolResponse>> {
+        let CallToolRequestParams { name, arguments, input_responses: answers, request_state: state, .. } = request;
+        let invocation =
+            Invocation { name: name.into(), arguments: arguments.unwrap_or_default(), answers, state, is_tool: true };
+        Box::pin(async move {
+            Ok(match self.invoke(invocation, &context).await? {
+                Outcome::Done(output) => content::of_tool(output).into(),
+                Outcome::NeedsInput(needed) => needed.into(),
+                Outcome::Later(running) if running.line.abilities.is_patient => polling::created(&running),
+                Outcome::Later(running) => content::of_tool(running.notice(None)).into(),
+            })
+        })
     }
 
-    async fn get_task(
+    fn get_task(&self, request: GetTaskParams, _: Context) -> impl Future<Output = Reply<GetTaskResult>> {
+        Box::pin(async move { self.running(&request.task_id).map(|running| polling::state(&running)) })
+    }
+
+    fn update_task(&self, request: UpdateTaskParams, _: Context) -> impl Future<Output = Reply<()>> {
+        std::future::ready(
+            self.running(&request.task_id).map(|running| polling::update(&running, request.input_responses)),
+        )
+    }
+
+    fn cancel_task(&self, request: CancelTaskParams, _: Context) -> impl Future<Output = Reply<()>> {
+        std::future::ready(self.running(&request.task_id).map(|running| running.cancel()))
+    }
+
+    fn list_prompts(&self, _: Page, _: Context) -> impl Future<Output = Reply<ListPromptsResult>> {
+        Box::pin(async { self.list(List::Prompts).await.map(ListPromptsResult::with_all_items) })
+    }
+
+    fn list_resources(&self, _: Page, _: Context) -> impl Future<Output = Reply<ListResourcesResult>> {
+        Box::pin(async { self.list(List::Resources).await.map(ListResourcesResult::with_all_items) })
+    }
+
+    fn list_resource_templates(&self, _: Page, _: Context) -> impl Future<Output = Reply<ListResourceTemplatesResult>> {
+        Box::pin(async { self.list(List::Templates).await.map(ListResourceTemplatesResult::with_all_items) })
+    }
+
+    fn get_prompt(
         &self,
-        request: GetTaskParams,
-        _: RequestContext<RoleServer>,
-    ) -> Result<GetTaskResult, ErrorData> {
-        self.running(&request.task_id).map(|running| polling::state(&running))
+        request: GetPromptRequestParams,
+        context: Context,
+    ) -> impl Future<Output = Reply<GetPromptResponse>> {
+        let GetPromptRequestParams { name, arguments, input_responses: answers, request_state: state, .. } = request;
+        Box::pin(self.prompt(
+            Invocation { name, arguments: arguments.unwrap_or_default(), answers, state, is_tool: false },
+            context,
+        ))
     }
 
-    async fn update_task(&self, request: UpdateTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
-        self.running(&request.task_id).map(drop)
+    fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        context: Context,
+    ) -> impl Future<Output = Reply<ReadResourceResponse>> {
+        let ReadResourceRequestParams { uri, input_responses: answers, request_state: state, .. } = request;
+        Box::pin(
+            self.resource(
+                Invocation { name: uri, arguments: Default::default(), answers, state, is_tool: false },
+                context,
+            ),
+        )
     }
 
-    async fn cancel_task(&self, request: CancelTaskParams, _: RequestContext<RoleServer>) -> Result<(), ErrorData> {
-        self.running(&request.task_id).map(|running| running.cancel())
+    fn complete(&self, request: CompleteRequestParams, _: Context) -> impl Future<Output = Reply<CompleteResult>> {
+        Box::pin(self.completions(request))
+    }
+
+    fn set_level(&self, request: SetLevelRequestParams, _: Context) -> impl Future<Output = Reply<()>> {
+        self.session.lock().log_level = Some(request.level);
+        std::future::ready(Ok(()))
+    }
+
+    fn subscribe(&self, request: SubscribeRequestParams, _: Context) -> impl Future<Output = Reply<()>> {
+        let subscriptions = &mut self.session.lock().subscriptions;
+        let added = (subscriptions.len() < MAX_SUBSCRIPTIONS && request.uri.len() <= 4096)
+            .then(|| _ = subscriptions.insert(request.uri));
+        std::future::ready(
+            added.ok_or_else(|| ErrorData::invalid_params("Too many subscriptions, or too long a URI.", None)),
+        )
+    }
+
+    fn unsubscribe(&self, request: UnsubscribeRequestParams, _: Context) -> impl Future<Output = Reply<()>> {
+        self.session.lock().subscriptions.remove(&request.uri);
+        std::future::ready(Ok(()))
     }
 
     /// Up to 2025-11-25, a server announces changes unasked.
-    async fn on_initialized(&self, context: NotificationContext<RoleServer>) {
-        self.on_list_changes(|| context.peer.notify_tool_list_changed()).await;
-    }
-
-    fn accepted_subscription_filter(&self, _: &SubscriptionFilter) -> Option<SubscriptionFilter> {
-        Some(SubscriptionFilter::builder().tools_list_changed().build())
-    }
-
-    /// From 2026-07-28, a client subscribes.
-    fn listen(&self, context: SubscriptionContext) -> impl Future<Output = Result<(), ErrorData>> {
+    fn on_initialized(
+        &self,
+        NotificationContext { peer, .. }: NotificationContext<RoleServer>,
+    ) -> impl Future<Output = ()> {
         Box::pin(async move {
-            // The sink drops it if this subscription did not ask for tools.
-            let notify = || context.sink().notify_tool_list_changed();
-            context.request_context().ct.run_until_cancelled(self.on_list_changes(notify)).await;
+            let tell = async |news| match news {
+                News::Tools => peer.notify_tool_list_changed().await,
+                News::Prompts => peer.notify_prompt_list_changed().await,
+                News::Resources => peer.notify_resource_list_changed().await,
+                News::Updated(uri) if !self.session.lock().subscriptions.contains(&uri) => Ok(()),
+                News::Updated(uri) => peer.notify_resource_updated(ResourceUpdatedNotificationParam::new(uri)).await,
+            };
+            self.watch(|| peer.is_transport_closed(), &tell).await;
+        })
+    }
+
+    fn accepted_subscription_filter(&self, requested: &SubscriptionFilter) -> Option<SubscriptionFilter> {
+        Some(requested.clone())
+    }
+
+    /// From 2026-07-28, a client subscribes. The sink drops what it did not ask for.
+    fn listen(&self, context: SubscriptionContext) -> impl Future<Output = Reply<()>> {
+        Box::pin(async move {
+            let tell = async |news| match news {
+                News::Tools => context.sink().notify_tool_list_changed().await,
+                News::Prompts => context.sink().notify_prompt_list_changed().await,
+                News::Resources => context.sink().notify_resource_list_changed().await,
+                News::Updated(uri) => context.sink().notify_resource_updated(uri).await,
+            };
+            context.request_context().ct.run_until_cancelled(self.watch(|| false, &tell)).await;
             Ok(())
         })
     }
-}
-
-async fn with_progress(
-    mut call: Call,
-    name: String,
-    arguments: Arguments,
-    token: ProgressToken,
-    peer: &Peer<RoleServer>,
-) -> Answer {
-    let (sender, mut reports) = mpsc::channel(32);
-    call.progress = Some(sender);
-    let send = async |Progress { done, total, message }| {
-        let mut report = ProgressNotificationParam::new(token.clone(), done);
-        (report.total, report.message) = (total, message);
-        let _ = peer.notify_progress(report).await;
-    };
-    let mut answer = std::pin::pin!(tools::answer(call, name, arguments));
-    let output = loop {
-        tokio::select! {
-            output = &mut answer => break output,
-            Some(report) = reports.recv() => send(report).await,
-        }
-    };
-    while let Ok(report) = reports.try_recv() {
-        send(report).await;
-    }
-    output
-}
-
-pub(crate) fn result(output: Output) -> CallToolResult {
-    let block = |content| match content {
-        Content::Text(text) => ContentBlock::text(text),
-        Content::Media(media) if media.mime_type.starts_with("image/") => {
-            ContentBlock::image(BASE64_STANDARD.encode(media.bytes), media.mime_type)
-        }
-        Content::Media(media) => ContentBlock::audio(BASE64_STANDARD.encode(media.bytes), media.mime_type),
-    };
-    let content = output.content.into_iter().map(block).collect();
-    if output.is_error { CallToolResult::error(content) } else { CallToolResult::success(content) }
 }

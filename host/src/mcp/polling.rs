@@ -2,19 +2,15 @@
 
 use std::sync::Arc;
 
+use rmcp::ErrorData;
 use rmcp::model::{CallToolResponse, CreateTaskResult, DetailedTask, GetTaskResult, Task, TaskPayload, TaskStatus};
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer};
 
-use super::Connection;
+use super::{Connection, calls, content};
 use crate::files;
 use crate::tools::Running;
+use crate::tools::line::{Answers, Message};
 
 const POLL_INTERVAL_MS: u64 = 500;
-
-pub(super) fn is_supported(context: &RequestContext<RoleServer>) -> bool {
-    context.client_capabilities().is_some_and(|capabilities| capabilities.supports_tasks())
-}
 
 impl Connection {
     pub(super) fn running(&self, id: &str) -> Result<Arc<Running>, ErrorData> {
@@ -24,9 +20,8 @@ impl Connection {
 }
 
 fn task(running: &Running) -> Task {
-    let (created, now) =
-        (files::timestamp(running.began_ms.cast_signed()), files::timestamp(files::now_ms().cast_signed()));
-    Task::new(&running.id, TaskStatus::Working, created, now).with_poll_interval_ms(POLL_INTERVAL_MS)
+    let [created, now] = [running.began_ms, files::now_ms()].map(|ms| files::timestamp(ms.cast_signed()));
+    Task::new(running.id(), TaskStatus::Working, created, now).with_poll_interval_ms(POLL_INTERVAL_MS)
 }
 
 pub(super) fn created(running: &Running) -> CallToolResponse {
@@ -34,12 +29,31 @@ pub(super) fn created(running: &Running) -> CallToolResponse {
 }
 
 pub(super) fn state(running: &Running) -> GetTaskResult {
-    let payload = match running.outcome() {
-        None => TaskPayload::Working,
-        Some(None) => TaskPayload::Cancelled,
-        Some(Some(output)) => {
-            TaskPayload::Completed { result: rmcp::model::object(serde_json::json!(super::result(output))) }
+    let (mut task, mut parked) = (task(running), running.parked.lock());
+    parked.take_if(|(_, question)| question.reply.is_closed());
+    while parked.is_none()
+        && let Some(message) = running.line.take()
+    {
+        match message {
+            Message::Question(question) if calls::requests(&question).is_some() => {
+                *parked = Some((String::new(), question))
+            }
+            Message::Stalled(why) => task.status_message = Some(why),
+            _ => {}
+        }
+    }
+    let payload = match (running.outcome(), parked.as_ref().and_then(|(_, question)| calls::requests(question))) {
+        (None, Some(input_requests)) => TaskPayload::InputRequired { input_requests },
+        (None, None) => TaskPayload::Working,
+        (Some(None), _) => TaskPayload::Cancelled,
+        (Some(Some(output)), _) => {
+            TaskPayload::Completed { result: rmcp::model::object(serde_json::json!(content::of_tool(output))) }
         }
     };
-    GetTaskResult::new(DetailedTask::new(task(running), payload))
+    GetTaskResult::new(DetailedTask::new(task, payload))
+}
+
+pub(super) fn update(running: &Running, answers: Answers) {
+    let mut parked = running.parked.lock();
+    *parked = parked.take().and_then(|(ticket, question)| Some((ticket, calls::answer(question, Some(answers))?)));
 }

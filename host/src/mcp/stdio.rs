@@ -30,21 +30,13 @@ const MAX_UNSENT: usize = 64 << 20;
 
 /// Serves one client until it closes stdin.
 pub(crate) async fn serve(server: &'static Server) -> Result<()> {
-    server.tasks.begin_serving();
-    let connection = Connection::new(server, Caller::local(server.settings.mode));
+    let connection = Connection::new(server, Caller::local(server.settings.mode), CancellationToken::new());
     let _restore = [BlockingMode::save(rustix::stdio::stdin()), BlockingMode::save(rustix::stdio::stdout())];
     let transport = Stdio::open(connection.closed.clone())?;
     let outbox = transport.outbox.clone();
+    server.begin_serving();
     match connection.serve(transport).await {
-        Ok(running) => {
-            tokio::spawn(server.registry.follow(server));
-            tokio::spawn(async {
-                // The tool list comes first, and needs none of this.
-                tokio::time::sleep(std::time::Duration::from_millis(10)).await;
-                server.runtime.workers().spawn(server.registry.warm(server));
-            });
-            running.waiting().await?;
-        }
+        Ok(running) => _ = running.waiting().await?,
         Err(ServerInitializeError::ConnectionClosed(_)) => {}
         Err(error) => return Err(error.into()),
     }

@@ -36,6 +36,8 @@ pub(crate) enum Client {
     Plugin { name: String, hosts: Vec<Rule>, trail: Arc<Trail> },
     /// The operator named the address, so it may be private.
     Operator,
+    /// To the operator's own endpoint, which may be on this machine.
+    Probe,
 }
 
 impl Client {
@@ -86,12 +88,9 @@ impl Client {
         let (target, reach) = self.check(method, url, &vouched)?;
         let (is_tls, owner) =
             (url.scheme() == "https", if let Self::Plugin { name, .. } = self { Some(name) } else { None });
-        for secret in server
-            .settings
-            .secrets
-            .iter()
-            .filter(|secret| secret.plugin.as_ref() == owner && secret.belongs_to(&target))
-        {
+        for secret in server.settings.secrets.iter().filter(|secret| {
+            !matches!(self, Self::Probe) && secret.plugin.as_ref() == owner && secret.belongs_to(&target)
+        }) {
             let mut value =
                 HeaderValue::try_from(secret.value()?).context("a secret in the settings cannot be a header")?;
             value.set_sensitive(true);
@@ -148,7 +147,12 @@ impl Client {
             "plain HTTP to {target} is refused. Use https, or for a private address the user can add it to network.allow_private"
         );
         ensure!(url.scheme() == "https" || covers(vouched) == Some(Reach::Local), Refusal(plain));
-        Ok((target, if matches!(self, Self::Operator) { Reach::Private } else { Reach::Public }))
+        let reach = match self {
+            Self::Plugin { .. } => Reach::Public,
+            Self::Operator => Reach::Private,
+            Self::Probe => Reach::Local,
+        };
+        Ok((target, reach))
     }
 }
 

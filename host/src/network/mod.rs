@@ -17,6 +17,7 @@ use tokio::net::TcpStream;
 use self::rules::Reach;
 pub(crate) use self::rules::{Rule, Target};
 use self::upstream::Upstream;
+use crate::approval::{self, Shown};
 use crate::policy::{Allowed, Wish};
 use crate::server::Server;
 use crate::settings::Network;
@@ -72,8 +73,8 @@ fn rules(server: &Server) -> Vec<Rule> {
 
 /// All that the user has allowed or vouched for.
 fn operators_rules(server: &Server) -> Vec<Rule> {
-    let settings = &server.settings;
-    let allowed = Allowed::load(&server.home).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
+    let settings = server.settings;
+    let allowed = Allowed::load(server.home).inspect_err(|error| tracing::warn!("{error:#}")).unwrap_or_default();
     let all = allowed.hosts.iter().chain(&settings.commands.allow_hosts).chain(&settings.network.allow_private);
     all.filter_map(|rule| Rule::parse(rule).ok()).collect()
 }
@@ -144,6 +145,22 @@ async fn first_to_answer(addresses: Vec<SocketAddr>) -> io::Result<TcpStream> {
         tokio::time::timeout(CONNECT_TIME, futures_util::future::select_ok((0..).zip(addresses).map(attempt)))
             .await??;
     stream.set_nodelay(true).map(|()| stream)
+}
+
+/// Lets the user allow a host in their client's dialog, while the connection waits.
+async fn ask_about(server: &Server, target: &Target) {
+    let is_allowed = || Reach::allowed(&rules(server), target).is_some();
+    let may_ask = server.settings.commands.network == Network::Ask && server.settings.approvals.in_client;
+    let Some((caller, line)) = server.commands.listener().filter(|_| may_ask && !is_allowed()) else { return };
+    let (host, detail) = (
+        target.rule().to_string(),
+        "It can then receive whatever commands can read. To take it back: mitten allow --remove",
+    );
+    let shown =
+        Shown { summary: format!("Let commands reach {host}, from now on?"), detail: format!("{detail} {host}") };
+    if let Ok(_approval) = approval::ask(server, (&caller, &line), approval::Kind::Host, shown, is_allowed).await {
+        let _ = Allowed::update(server.home, |allowed| allowed.hosts.insert(host));
+    }
 }
 
 /// Tells the running commands why a connection failed, and returns the same words.

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, bail, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 
-use super::{Failure, Route, Target, connect, ports, report, rules};
+use super::{Failure, Route, Target, ask_about, connect, ports, report, rules};
 use crate::server::Server;
 
 const MAX_HEAD: usize = 64 << 10;
@@ -54,6 +54,7 @@ async fn relay(server: &'static Server, mut client: TcpStream) -> Result<()> {
         Err(error) => return answer(&mut client, "400 Bad Request", &format!("Not a proxy request: {error:#}.")).await,
     };
     let open = async {
+        ask_about(server, &target).await;
         let route = connect(&rules(server), None, &target).await?;
         if plain.is_some() {
             return Ok(route);

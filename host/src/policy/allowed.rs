@@ -59,6 +59,10 @@ impl Refused {
         stored::load(&home.cache.join("refused.json")).unwrap_or_default()
     }
 
+    pub(crate) fn forget(home: &Home, wish: &Wish) -> Result<()> {
+        stored::update(&home.cache.join("refused.json"), |Self { wishes }| wishes.retain(|other| other != wish))
+    }
+
     /// It is only a convenience, so a failure to note it is no error.
     pub(crate) fn note(home: &Home, wish: &Wish) {
         if !Self::load(home).wishes.contains(wish) {

@@ -12,6 +12,11 @@ use crate::settings::strict;
 const WIT_PATCH: u32 = 0;
 const WASI_PACKAGES: [&str; 7] =
     ["wasi:cli", "wasi:clocks", "wasi:filesystem", "wasi:http", "wasi:io", "wasi:random", "wasi:sockets"];
+const CLIENT_ASKS: [(&str, &str); 3] = [
+    ("elicitation", "Ask you questions in your client"),
+    ("sampling", "Send prompts to your client's model, at your cost"),
+    ("roots", "Learn which folders your client has open"),
+];
 
 #[derive(Debug, PartialEq, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -38,6 +43,7 @@ pub(crate) struct Capabilities {
     tools: Option<Tools>,
     process: Option<Process>,
     http: Option<Http>,
+    client: Option<Client>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -66,6 +72,13 @@ struct Process {
 #[serde(deny_unknown_fields)]
 struct Http {
     hosts: Vec<String>,
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Client {
+    asks: Vec<String>,
     why: String,
 }
 
@@ -106,6 +119,11 @@ impl Manifest {
             .iter()
             .flat_map(|http| &http.hosts)
             .try_for_each(|host| Rule::parse(host).map(drop))?;
+        let mut asks = manifest.capabilities.client.iter().flat_map(|client| &client.asks);
+        ensure!(
+            asks.all(|ask| CLIENT_ASKS.iter().any(|(kind, _)| kind == ask)),
+            "client.asks takes elicitation, sampling and roots"
+        );
         Ok(manifest)
     }
 
@@ -165,7 +183,7 @@ impl Manifest {
 
     /// The interfaces that it may import.
     pub(crate) fn interfaces(&self) -> impl Iterator<Item = &'static str> {
-        let all = ["host", "workspace", "checkpoints", "changes", "tools", "process"];
+        let all = ["host", "workspace", "checkpoints", "changes", "tools", "process", "client"];
         all.into_iter().filter(|name| self.check_import(&Self::import_name(name)).is_ok())
     }
 
@@ -175,6 +193,15 @@ impl Manifest {
 
     pub(crate) fn may_call(&self, tool: &str) -> bool {
         self.capabilities.tools.as_ref().is_some_and(|tools| tools.names.iter().any(|name| name == tool))
+    }
+
+    pub(crate) fn may_ask(&self, kind: &str) -> bool {
+        self.capabilities.client.as_ref().is_some_and(|client| client.asks.iter().any(|ask| ask == kind))
+    }
+
+    /// A plugin's resources have its name as their scheme, so none can pass for another's.
+    pub(crate) fn owns(&self, uri: &str) -> bool {
+        uri.len() <= 4096 && uri.split_once(':').is_some_and(|(scheme, _)| scheme == self.name.replace('_', "-"))
     }
 
     /// With no program named: whether it asks to run any at all.
@@ -214,6 +241,9 @@ impl Manifest {
                 self.capabilities.http.as_ref().map(|http| &http.why),
             );
         }
+        for (kind, what) in CLIENT_ASKS.into_iter().filter(|(kind, _)| self.may_ask(kind)) {
+            ask(format!("client:{kind}"), what.into(), self.capabilities.client.as_ref().map(|client| &client.why));
+        }
         if let Some(seconds) = self.limits.time_s {
             ask(format!("time_s:{seconds}"), format!("Run for up to {seconds} s in a call"), None);
         }
@@ -241,6 +271,7 @@ impl Manifest {
             "workspace" | "checkpoints" => (self.workspace_access().is_some(), "workspace"),
             "changes" => (self.workspace_access() == Some(Access::Write), "workspace with access = \"write\""),
             "process" => (self.may_run(None), "process"),
+            "client" => (self.capabilities.client.is_some(), "client"),
             "tools" => (self.capabilities.tools.is_some(), "tools"),
             _ => bail!("it imports {import}, which mitten does not provide"),
         };
@@ -257,6 +288,7 @@ pub(crate) fn capability_of_import(import: &str) -> Option<&'static str> {
         | "mitten:plugin/changes"
         | "wasi:filesystem/preopens" => Some("workspace"),
         "mitten:plugin/tools" => Some("tool"),
+        "mitten:plugin/client" => Some("client"),
         "mitten:plugin/process" => Some("process"),
         "wasi:http/outgoing-handler" => Some("http"),
         "wasi:sockets/instance-network" => Some("sockets (never granted)"),

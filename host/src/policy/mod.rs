@@ -9,14 +9,17 @@ pub(crate) mod stored;
 use std::fmt;
 use std::sync::Arc;
 
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::allowed::{Allowed, Refused, Wish};
 pub(crate) use self::grants::{Grants, Narrowing};
 pub(crate) use self::manifest::{Access, Manifest, capability_of_import};
 use crate::network::Rule;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Deserialize, clap::ValueEnum)]
+/// Each allows at least what those before it do.
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum,
+)]
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Mode {
     /// No workspace tools.
@@ -57,12 +60,14 @@ impl fmt::Display for Mode {
 pub(crate) struct Caller {
     pub name: String,
     pub mode: Mode,
+    /// Tells a token from an earlier one of the same name.
+    pub token: String,
 }
 
 impl Caller {
     /// The user's own client on stdio, or the command line.
     pub(crate) fn local(mode: Mode) -> Arc<Self> {
-        Arc::new(Self { name: "local".into(), mode })
+        Arc::new(Self { name: "local".into(), mode, token: String::new() })
     }
 }
 
@@ -83,6 +88,10 @@ impl Authority {
             Some(_) if self.narrowing.hosts.is_empty() => self.granted.hosts().collect(),
             Some(_) => narrowed.filter(|rule| self.granted.hosts().any(|asked| asked.includes(rule))).collect(),
         }
+    }
+
+    pub(crate) fn client(&self, kind: &str) -> bool {
+        self.mode.is_some() && self.granted.may_ask(kind)
     }
 
     /// With no program named: whether it may run any at all.

@@ -4,14 +4,14 @@ mod component;
 mod folder;
 mod plain;
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use serde::Deserialize;
-use tokio::sync::watch;
+use tokio::sync::{broadcast, watch};
 
 pub(crate) use self::component::{Description, with_sections};
 pub(crate) use self::folder::MAX_COMPONENT_MB;
@@ -21,7 +21,7 @@ use crate::policy::{Caller, Grants, Mode, Narrowing};
 use crate::runtime::{Origin, Plugin};
 use crate::server::Server;
 use crate::settings::Settings;
-use crate::tools::{self, Call, Tool};
+use crate::tools::{self, Call, Offer, Tool};
 
 /// The digest and bytes of each built-in plugin.
 static BUILT_IN: &[(&str, &[u8])] = include!(concat!(env!("OUT_DIR"), "/built_in.rs"));
@@ -31,6 +31,10 @@ const POLL_INTERVAL: Duration = Duration::from_millis(300);
 
 pub(crate) struct Registry {
     current: watch::Sender<Arc<Catalogue>>,
+    /// The URIs of resources that have changed.
+    pub updates: broadcast::Sender<String>,
+    /// The plugins whose catalogues are to be asked for again.
+    outdated: parking_lot::Mutex<HashSet<String>>,
     /// Held during a scan: the versions that may have calls running, replaced ones too.
     scanning: tokio::sync::Mutex<Vec<Weak<Plugin>>>,
 }
@@ -38,6 +42,8 @@ pub(crate) struct Registry {
 #[derive(Default)]
 pub(crate) struct Catalogue {
     pub tools: Vec<Arc<Tool>>,
+    /// Prompts and resources.
+    pub offers: Vec<Arc<Tool>>,
     pub plugins: Vec<Arc<Entry>>,
     /// What is wrong in the plugin folder, a sentence each.
     pub problems: Vec<String>,
@@ -106,7 +112,7 @@ impl Entry {
         wasm: &Arc<[u8]>,
     ) -> Result<Arc<Self>> {
         let (manifest, origin) = (description.checked_manifest()?, Origin::Memory(wasm.clone()));
-        let plugin = Plugin::new(manifest, Narrowing::default(), sha256.into(), origin, &server.settings)?;
+        let plugin = Plugin::new(manifest, Narrowing::default(), sha256.into(), origin, server.settings)?;
         Ok(Self::new(plugin, None, true, Embedded::of(description)?, Ok(Vec::new())))
     }
 
@@ -159,7 +165,7 @@ impl Catalogue {
             self.problems.push(format!("A second tool named {} is left out.", tool.name));
         } else {
             self.by_name.insert(tool.name.clone(), tool.clone());
-            self.tools.push(tool);
+            if matches!(tool.offer, Offer::Tool) { &mut self.tools } else { &mut self.offers }.push(tool);
         }
     }
 
@@ -199,7 +205,12 @@ impl Registry {
             Ok(Entry::new(plugin, None, false, Embedded::of(&description)?, Ok(Vec::new())))
         };
         let catalogue = Catalogue::new(BUILT_IN.iter().map(entry).collect::<Result<_>>()?, Vec::new(), Stamps::new());
-        Ok(Self { current: watch::Sender::new(Arc::new(catalogue)), scanning: tokio::sync::Mutex::default() })
+        Ok(Self {
+            current: watch::Sender::new(Arc::new(catalogue)),
+            updates: broadcast::Sender::new(256),
+            outdated: Default::default(),
+            scanning: Default::default(),
+        })
     }
 
     pub(crate) fn subscribe(&self) -> watch::Receiver<Arc<Catalogue>> {
@@ -211,7 +222,7 @@ impl Registry {
         let catalogue = self.current.borrow().clone();
         if let Some(tool) = catalogue.by_name.get(name) {
             let is_current = |path: &PathBuf| Stamp::at(path).as_ref() == catalogue.stamps.get(path);
-            let depends_on = |file: &PathBuf| [file.clone(), file.with_extension("toml"), Grants::path(&server.home)];
+            let depends_on = |file: &PathBuf| [file.clone(), file.with_extension("toml"), Grants::path(server.home)];
             if tool.file().is_none_or(|file| depends_on(file).iter().all(is_current)) {
                 return Ok(tool.clone());
             }
@@ -223,10 +234,12 @@ impl Registry {
     /// The catalogue as the plugin folder and the grants now have it.
     pub(crate) async fn refresh(&self, server: &'static Server) -> Arc<Catalogue> {
         let mut in_use = self.scanning.lock().await;
-        let (old, stamps) = (self.current.borrow().clone(), folder::stamps(&server.home));
-        if stamps == old.stamps {
+        let (old, stamps) = (self.current.borrow().clone(), folder::stamps(server.home));
+        let outdated = std::mem::take(&mut *self.outdated.lock());
+        if stamps == old.stamps && outdated.is_empty() {
             return old;
         }
+        outdated.iter().for_each(|name| _ = std::fs::remove_file(catalogue_path(server, name)));
         let Ok(new) = server.runtime.workers().spawn(scan(server, old.clone(), stamps, true)).await.map(Arc::new)
         else {
             return old;
@@ -243,11 +256,16 @@ impl Registry {
             let name = &plugin.manifest.name;
             if new.plugin(name).is_none_or(|now| now.held || now.plugin.narrowing != plugin.narrowing) {
                 plugin.revoked.cancel();
-                server.commands.stop_those_of(name);
+                server.family().iter().for_each(|server| server.commands.stop_those_of(name));
             }
         }
         self.current.send_replace(new.clone());
         new
+    }
+
+    pub(crate) fn ask_again(&'static self, server: &'static Server, plugin: &str) {
+        self.outdated.lock().insert(plugin.into());
+        server.runtime.workers().spawn(self.refresh(server));
     }
 
     /// Follows the plugin folder for as long as the server runs.
@@ -279,11 +297,11 @@ impl Registry {
 /// What is installed, found without running any of it. A tool that depends on settings is left out.
 pub(crate) async fn without_running(server: &'static Server) -> Arc<Catalogue> {
     let built_in = server.registry.current.borrow().clone();
-    Arc::new(scan(server, built_in, folder::stamps(&server.home), false).await)
+    Arc::new(scan(server, built_in, folder::stamps(server.home), false).await)
 }
 
 async fn scan(server: &'static Server, old: Arc<Catalogue>, stamps: Stamps, may_run: bool) -> Catalogue {
-    let (home, mut problems) = (&server.home, Vec::new());
+    let (home, mut problems) = (server.home, Vec::new());
     let grants = Grants::load(home).map_err(|error| problems.push(format!("{error:#}."))).unwrap_or_default();
     let mut entries: Vec<_> = old.plugins.iter().filter(|entry| entry.file.is_none()).cloned().collect();
     for file in stamps.keys().filter(|path| path.extension().is_some_and(|extension| extension == "wasm")) {
@@ -317,14 +335,15 @@ async fn entry(
             == (Some(file), held, &snapshot.sha256, &manifest)
             && *old.plugin.narrowing == narrowing
     };
-    if let Some(unchanged) = old.plugin(&manifest.name).filter(is_same) {
-        return Ok(unchanged.clone());
-    }
-    let origin = Origin::Files(vec![file.clone(), folder::kept(&server.home, file)]);
-    let (plugin, embedded) = (
-        Plugin::new(manifest, narrowing, snapshot.sha256, origin, &server.settings)?,
-        Embedded::of(&snapshot.description)?,
-    );
+    let (unchanged, embedded) = (old.plugin(&manifest.name).filter(is_same), Embedded::of(&snapshot.description)?);
+    let plugin = match unchanged {
+        Some(entry) if entry.is_dynamic && !catalogue_path(server, &manifest.name).exists() => entry.plugin.clone(),
+        Some(entry) => return Ok(entry.clone()),
+        None => {
+            let origin = Origin::Files(vec![file.clone(), folder::kept(server.home, file)]);
+            Plugin::new(manifest, narrowing, snapshot.sha256, origin, server.settings)?
+        }
+    };
     let more = match embedded.dynamic && !held && may_run {
         true => dynamic_tools(server, &plugin).await.context("its catalogue failed"),
         false => Ok(Vec::new()),
@@ -332,10 +351,14 @@ async fn entry(
     Ok(Entry::new(plugin, Some(file.clone()), held, embedded, more))
 }
 
+fn catalogue_path(server: &Server, plugin: &str) -> PathBuf {
+    server.home.cache.join("catalogues").join(plugin)
+}
+
 /// The tools that depend on a plugin's settings. It is asked once for each digest and settings.
 async fn dynamic_tools(server: &'static Server, plugin: &Arc<Plugin>) -> Result<Vec<serde_json::Value>> {
     let key = files::sha256(format!("{}{}", plugin.sha256, plugin.settings).as_bytes());
-    let path = server.home.cache.join("catalogues").join(&plugin.manifest.name);
+    let path = catalogue_path(server, &plugin.manifest.name);
     let cached = std::fs::read_to_string(&path).ok();
     if let Some(Ok(tools)) = cached.as_ref().and_then(|text| text.strip_prefix(&key)).map(serde_json::from_str) {
         return Ok(tools);

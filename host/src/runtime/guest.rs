@@ -51,7 +51,7 @@ impl Scope {
             started: Started::default(),
             requests: Requests::default(),
             slot: None,
-            view: View::new(&call.server.workspaces).within(&plugin.narrowing.folders),
+            view: View::new(call.server.workspaces).within(&plugin.narrowing.folders),
             call,
         }
     }
@@ -65,7 +65,7 @@ impl Scope {
 
     /// The same, with its rules read afresh, for another thread.
     pub(crate) fn new_view(&self) -> View {
-        View::new(&self.call.server.workspaces).within(&self.authority.narrowing.folders)
+        View::new(self.call.server.workspaces).within(&self.authority.narrowing.folders)
     }
 
     pub(crate) fn note(&self, error: &workspace::Error) {
@@ -81,7 +81,6 @@ impl Guest {
         self.scope.writing = Writing::default();
         self.scope.started.let_live();
         self.scope.slot = None;
-        self.scope.call.progress = None;
         self.stderr.clear();
     }
 

@@ -11,6 +11,7 @@ use wasmtime::{ResourceLimiter, Trap};
 use wasmtime_wasi::cli::{IsTerminal, StdoutStream};
 use wasmtime_wasi::p2::{OutputStream, Pollable, StreamResult};
 
+use crate::capability::bindings::wit::types::{Body, Document};
 use crate::tools::{Content, Output};
 
 pub(super) const MAX_HANDLES: usize = 256;
@@ -52,6 +53,13 @@ pub(super) fn check_output(output: Output) -> Result<Output> {
     for content in &output.content {
         match content {
             Content::Text(block) => text += block.len(),
+            Content::Document(Document { uri, mime_type, body }) => {
+                text += uri.len() + mime_type.len();
+                match body {
+                    Body::Text(block) => text += block.len(),
+                    Body::Bytes(bytes) => media += bytes.len(),
+                }
+            }
             Content::Media(block) => {
                 let is_known = ["image/", "audio/"].iter().any(|kind| block.mime_type.starts_with(kind));
                 ensure!(

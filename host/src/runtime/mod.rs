@@ -219,6 +219,7 @@ impl Runtime {
     ) -> Result<(T, Box<Instance>)> {
         let linked = self.load(plugin).await?;
         scope.slot = Some(plugin.slots.clone().acquire_owned().await?);
+        let line = scope.call.line.clone();
         let _ticking = self.machine()?.ticker.hold();
         let mut instance = match kept {
             Some(mut kept) => {
@@ -237,10 +238,10 @@ impl Runtime {
             };
             entry(exports, &mut *store).await
         };
-        match tokio::time::timeout(time, work).await {
-            Ok(Ok(value)) => Ok((value, instance)),
-            Ok(Err(error)) => Err(limits::explain(&error, &instance.store.data().stderr)),
-            Err(_) => {
+        match line.within(time, work).await {
+            Some(Ok(value)) => Ok((value, instance)),
+            Some(Err(error)) => Err(limits::explain(&error, &instance.store.data().stderr)),
+            None => {
                 Err(anyhow!("it ran past its time limit of {} s and was stopped. Ask it for less.", time.as_secs()))
             }
         }

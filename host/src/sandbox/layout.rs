@@ -166,7 +166,7 @@ impl Tree {
         let mut writable: Vec<_> =
             server.settings.commands.write.iter().map(|path| files::real(&files::expand_home(path))).collect();
         writable.iter().try_for_each(|path| may_be_allowed(server, path).context("commands.write"))?;
-        for workspace in &server.workspaces {
+        for workspace in server.workspaces {
             writable.push(workspace.root.clone());
             if let Some(repository) = &workspace.repository {
                 self.add(&repository.top.join(".git"), What::ReadOnly);

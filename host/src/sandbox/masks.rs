@@ -216,7 +216,7 @@ fn users_rules(server: &'static Server, repository: &Repository, setting: &str, 
     if !server.workspaces.iter().any(|workspace| file.starts_with(&workspace.root)) {
         return files::read_optional(&file).ok()?;
     }
-    let (_, opened, meta) = View::new(&server.workspaces).open(file.to_str()?).ok()?;
+    let (_, opened, meta) = View::new(server.workspaces).open(file.to_str()?).ok()?;
     read_at(&opened, 0, meta.len().min(1 << 20) as usize).ok()
 }
 

@@ -176,7 +176,7 @@ impl Ready {
             launcher,
             variables,
             lookout: (confinement != Confinement::Off)
-                .then(|| Lookout::new(&server.workspaces, writable, slot.file("adopted.json"))),
+                .then(|| Lookout::new(server.workspaces, writable, slot.file("adopted.json"))),
             masks: Masks::new(slot.folder("masks")?),
             running: Arc::default(),
             _patrol: AbortOnDropHandle::new(tokio::spawn(patrol)),
@@ -198,7 +198,7 @@ impl Ready {
             bail!(problem);
         }
         watch.frozen.extend(held.iter().map(|&(folder, _)| folder.to_owned()));
-        let mut allowed: Vec<_> = Allowed::load(&server.home)?.files.into_iter().collect();
+        let mut allowed: Vec<_> = Allowed::load(server.home)?.files.into_iter().collect();
         allowed.extend(
             server.settings.commands.read.iter().map(|path| crate::files::real(&crate::files::expand_home(path))),
         );

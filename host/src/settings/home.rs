@@ -18,10 +18,13 @@ pub(crate) struct Home {
 
 impl Home {
     pub(crate) fn find() -> Result<Self> {
-        match std::env::var_os("MITTEN_HOME").filter(|home| !home.is_empty()) {
-            Some(home) => Ok(Self::under(&std::path::absolute(files::expand_home(home.as_ref()))?)),
-            None => Self::platform(),
-        }
+        Self::chosen()?.map_or_else(Self::platform, |home| Ok(Self::under(&home)))
+    }
+
+    /// `MITTEN_HOME`.
+    pub(crate) fn chosen() -> Result<Option<PathBuf>> {
+        let home = std::env::var_os("MITTEN_HOME").filter(|home| !home.is_empty());
+        Ok(home.map(|home| std::path::absolute(files::expand_home(home.as_ref()))).transpose()?)
     }
 
     pub(crate) fn under(home: &Path) -> Self {

@@ -2,6 +2,7 @@
 
 mod commands;
 mod home;
+mod remote;
 mod secret;
 pub(crate) mod strict;
 
@@ -13,17 +14,23 @@ use serde::Deserialize;
 
 pub(crate) use self::commands::{Commands, Confinement, Network};
 pub(crate) use self::home::Home;
+pub(crate) use self::remote::public_origin;
+use crate::approval::Kind;
 use crate::files;
 use crate::policy::Mode;
 
 /// The tables whose keys a variable can set: `MITTEN_LIMITS_TIME_S` sets `limits.time_s`.
-const TABLES: [&str; 4] = ["commands", "limits", "network", "tasks"];
+const TABLES: [&str; 6] = ["approvals", "http", "commands", "limits", "network", "tasks"];
 
 #[derive(Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Settings {
     version: u32,
     pub mode: Mode,
+    /// What the user is asked about first.
+    pub approve: Vec<Kind>,
+    pub approvals: remote::Approvals,
+    pub http: remote::Http,
     pub workspaces: Vec<PathBuf>,
     /// Tools to list that are otherwise reached only through `capability_call`.
     pub list_tools: Vec<String>,
@@ -81,6 +88,9 @@ impl Default for Settings {
             limits,
             commands,
             network,
+            approve: Vec::new(),
+            approvals: remote::Approvals::default(),
+            http: remote::Http::default(),
             tasks: Tasks::default(),
             secrets,
             trusted_keys,
@@ -112,13 +122,21 @@ impl Settings {
         settings.with_variables(&text, variables)
     }
 
+    /// Changes `config.toml`, and keeps its comments and layout.
+    pub(crate) fn edit(home: &Home, change: impl FnOnce(&mut toml_edit::DocumentMut)) -> Result<()> {
+        let mut document = files::text(&files::read_optional(&home.config)?.unwrap_or_default()).parse()?;
+        change(&mut document);
+        strict::parse(&document.to_string()).and_then(Self::checked)?;
+        Ok(files::replace(&files::real(&home.config), document.to_string().as_bytes())?)
+    }
+
     fn with_variables(mut self, text: &str, variables: impl Iterator<Item = (String, String)>) -> Result<Self> {
         let mut document: Option<toml::Table> = None;
         for (name, value) in variables.filter(|(name, value)| name.starts_with("MITTEN_") && !value.is_empty()) {
             let lower = name["MITTEN_".len()..].to_ascii_lowercase();
             let (table, key) = match lower.split_once('_') {
                 Some((table, key)) if TABLES.contains(&table) => (Some(table), key),
-                None if lower == "mode" => (None, "mode"),
+                None if lower == "mode" || lower == "approve" => (None, lower.as_str()),
                 _ => continue,
             };
             let mut changed: toml::Table = document.take().map_or_else(|| text.parse(), Ok)?;
@@ -133,7 +151,7 @@ impl Settings {
         Ok(self)
     }
 
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         ensure!(self.version == 1, "version {} is not one that this mitten reads: upgrade it", self.version);
         let Limits { time_s, memory_mb, output_kb, checkpoints_mb } = self.limits;
         for (key, value, range) in [
@@ -141,6 +159,13 @@ impl Settings {
             ("limits.memory_mb", memory_mb, 8..=4096),
             ("limits.output_kb", output_kb, 2..=30),
             ("limits.checkpoints_mb", checkpoints_mb, 1..=1 << 20),
+            ("approvals.timeout_s", self.approvals.timeout_s, 1..=86_400),
+            ("http.max_body_mb", self.http.max_body_mb, 1..=64),
+            ("http.requests_per_minute", self.http.requests_per_minute, 1..=u32::MAX),
+            ("http.max_requests", self.http.max_requests, 1..=100_000),
+            ("http.max_sessions", self.http.max_sessions, 1..=100_000),
+            ("http.session_idle_s", self.http.session_idle_s, 1..=30 * 86_400),
+            ("http.read_timeout_s", self.http.read_timeout_s, 1..=3600),
             ("tasks.lease_ttl_s", self.tasks.lease_ttl_s, 1..=30 * 86_400),
             ("tasks.max_active", self.tasks.max_active, 1..=10_000),
             ("tasks.max_repair_rounds", self.tasks.max_repair_rounds, 0..=100),
@@ -148,6 +173,11 @@ impl Settings {
         ] {
             ensure!(range.contains(&value), "{key} must be from {} to {}", range.start(), range.end());
         }
+        ensure!(
+            self.approve.iter().all(|kind| [Kind::Write, Kind::Command].contains(kind)),
+            "approve takes \"write\" and \"command\""
+        );
+        self.http.settle()?;
         self.secrets.iter().try_for_each(secret::Secret::check).context("secrets")?;
         if let Some(key) = self.trusted_keys.iter().find(|key| minisign_verify::PublicKey::from_base64(key).is_err()) {
             bail!(
@@ -176,8 +206,12 @@ impl Settings {
             }
             return Ok(vec![here]);
         }
+        Self::roots_of(&self.workspaces)
+    }
+
+    pub(crate) fn roots_of(workspaces: &[PathBuf]) -> Result<Vec<PathBuf>> {
         let mut roots: Vec<PathBuf> = Vec::new();
-        for path in &self.workspaces {
+        for path in workspaces {
             let root =
                 files::expand_home(path).canonicalize().with_context(|| format!("the workspace {}", path.display()))?;
             match roots.iter().find(|other| other.starts_with(&root) || root.starts_with(other)) {

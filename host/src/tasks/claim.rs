@@ -45,7 +45,7 @@ impl Journal<'_> {
         &mut self,
         wanted: &Wanted,
         Claimant { worker, holder, max_active }: &Claimant,
-        survey: &mut dyn FnMut(&mut Self, &Task) -> Result<(String, Baseline)>,
+        survey: &mut impl FnMut(&mut Self, &Task) -> Result<(String, Baseline)>,
     ) -> Result<Claim> {
         self.sql.enter(Section::Claims)?;
         let mut task = match wanted {
@@ -79,9 +79,7 @@ impl Journal<'_> {
 
     /// Says who holds the key that `task` needs.
     fn rival(&self, task: &Task, held: &[Task]) -> Option<String> {
-        let key = task.contract.key();
-        let rival =
-            held.iter().find(|it| key.starts_with(&it.contract.key()) || it.contract.key().starts_with(&key))?;
+        let rival = held.iter().find(|it| it.contract.excludes(&task.contract))?;
         let shown = task.contract.lease_key.clone().unwrap_or_else(|| self.sites.show(&task.contract.cwd));
         Some(format!("its lease key `{shown}` is held by {}, which is {}", rival.id, rival.state))
     }
@@ -135,6 +133,14 @@ impl Journal<'_> {
     /// Interrupts a task, if its lease is still lost now that it is locked.
     pub(super) fn take_back(&mut self, id: Id, is_dead: &dyn Fn(&Holder) -> bool) -> Result<()> {
         let mut task = self.get(id, Lock::Change)?;
-        self.loss(&task, is_dead).map_or(Ok(()), |why| self.apply(&mut task, Action::Lose(why.into())))
+        let Some(why) = self.loss(&task, is_dead) else { return Ok(()) };
+        // A worker that is still there keeps its lease when only the verifier has gone.
+        let worker_lives =
+            |it: &&Lease| it.expires_ms > self.now_ms && it.holder.process.is_some() && !is_dead(&it.holder);
+        let action = match task.progress.lease.as_ref().filter(worker_lives).and_then(|lease| lease.check.clone()) {
+            Some(check) => Action::EndCheck(check.id, Err("The verification did not count: its server ended.".into())),
+            None => Action::Lose(why.into()),
+        };
+        self.apply(&mut task, action)
     }
 }

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::task::Id;
 use crate::files::{self, one_line};
-use crate::workspace::Place;
+use crate::workspace::{Named, Place};
 
 /// With these limits, a claim and the last failure fit in one result.
 const MAX_CONTRACT: usize = 16_000;
@@ -90,9 +90,18 @@ impl Contract {
         self.lease_key.as_ref().map_or_else(|| self.cwd.clone(), |key| format!("={}", files::sha256(key.as_bytes())))
     }
 
-    /// What the forbidden patterns name outright. It counts even if git ignores it.
-    pub(super) fn named_paths(&self) -> Vec<String> {
-        self.forbidden_paths.iter().map(|pattern| literal_start(pattern).into()).collect()
+    pub(super) fn excludes(&self, other: &Self) -> bool {
+        self.key().starts_with(&other.key()) || other.key().starts_with(&self.key())
+    }
+
+    /// What the forbidden patterns name outright, which counts even if git ignores it. All in a
+    /// folder names only the folder, as by-products may lie in it.
+    pub(super) fn named(&self) -> Result<Named> {
+        let whole = |pattern: &String| pattern.trim_end_matches("/*").trim_end_matches("/**").to_owned();
+        let patterns: Vec<_> =
+            self.forbidden_paths.iter().map(whole).filter(|it| !["*", "**"].contains(&it.as_str())).collect();
+        let starts = patterns.iter().map(|pattern| literal_start(pattern).into()).collect();
+        Ok(Named { matcher: matcher(&patterns)?, starts, patterns })
     }
 
     /// Says which rule a changed path breaks, if any.
@@ -132,7 +141,13 @@ fn literal_start(pattern: &str) -> &str {
 /// Models write a path from the task's folder, from the workspace, or whole.
 fn relative_to(folder: &Place, pattern: &str) -> Result<String> {
     let (path, top) = (Path::new(pattern.trim()), folder.absolute());
-    let first = Path::new(literal_start(pattern.trim())).iter().find(|name| *name != ".");
+    ensure!(!pattern.starts_with('!'), "a pattern cannot be negated. Use both allowed_paths and forbidden_paths");
+    ensure!(!path.iter().any(|name| name == ".git"), "git's own folder is not part of the tree that is verified");
+    ensure!(
+        !pattern.contains(',') || pattern.contains('{') || top.join(path).exists(),
+        "give several paths as a JSON array"
+    );
+    let first = Path::new(literal_start(pattern.trim())).iter().next();
     let is_from_workspace = first.is_some_and(|it| !top.join(it).exists() && folder.workspace.root.join(it).exists());
     let whole = if is_from_workspace { folder.workspace.root.join(path) } else { top.join(path) };
     let inside = whole.strip_prefix(&top).ok().filter(|inside| !inside.iter().any(|name| name == ".."));
@@ -162,6 +177,5 @@ mod tests {
         for path in ["src/gen/a.rs", "src/a.lock"] {
             assert_eq!(broken(path), Some("in forbidden_paths"), "{path}");
         }
-        assert_eq!(contract.named_paths(), ["src/gen", ""]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
@@ -54,9 +54,13 @@ impl Presence {
         self.is_serving.store(true, Ordering::Relaxed);
     }
 
+    pub(super) fn is_serving(&self) -> bool {
+        self.is_serving.load(Ordering::Relaxed)
+    }
+
     /// What a claim records.
     pub(super) fn as_worker(&self, caller: &Caller) -> io::Result<Holder> {
-        self.holder(caller, self.is_serving.load(Ordering::Relaxed))
+        self.holder(caller, self.is_serving())
     }
 
     /// What a verification records. It always ends with its process.
@@ -77,11 +81,12 @@ impl Presence {
         files::make_private_folder(&self.folder)?;
         let earlier =
             fs::read_dir(&self.folder)?.flatten().filter(|it| !it.file_name().to_string_lossy().starts_with('.'));
-        earlier.map(|entry| entry.path()).filter(|path| has_ended(path)).for_each(|path| _ = fs::remove_file(path));
-        // It gets its name only once it is locked.
-        let (path, file) = (self.folder.join(files::random_id()), tempfile::NamedTempFile::new_in(&self.folder)?);
-        file.as_file().lock()?;
-        Ok((path.clone(), file.persist(path)?))
+        earlier
+            .map(|entry| entry.path())
+            .filter(|path| files::is_abandoned(path))
+            .for_each(|path| _ = fs::remove_file(path));
+        let path = self.folder.join(files::random_id());
+        files::hold(&path, &[]).map(|file| (path, file))
     }
 
     pub(super) fn has_held_anything(&self) -> bool {
@@ -93,7 +98,7 @@ impl Presence {
     }
 
     pub(super) fn is(&self, caller: &Caller, holder: &Holder) -> bool {
-        let both_command_line = holder.process.is_none() && !self.is_serving.load(Ordering::Relaxed);
+        let both_command_line = holder.process.is_none() && !self.is_serving();
         holder.machine == self.machine
             && holder.caller == caller.name
             && (both_command_line || self.is_this_process(holder))
@@ -103,13 +108,6 @@ impl Presence {
     pub(super) fn is_dead(&self, holder: &Holder) -> bool {
         holder.machine == self.machine
             && !self.is_this_process(holder)
-            && holder.process.as_deref().is_some_and(has_ended)
-    }
-}
-
-fn has_ended(lock: &Path) -> bool {
-    match lock.metadata() {
-        Ok(meta) => meta.is_file() && File::open(lock).is_ok_and(|file| file.try_lock_shared().is_ok()),
-        Err(error) => files::is_absent(&error),
+            && holder.process.as_deref().is_some_and(files::is_abandoned)
     }
 }

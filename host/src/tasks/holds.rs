@@ -20,7 +20,7 @@ pub(crate) struct Holds {
 impl Holds {
     /// This blocks.
     pub(crate) fn now(server: &'static Server, caller: &Arc<Caller>) -> Result<Self> {
-        let (tasks, mut holds) = (&server.tasks, Self::default());
+        let (tasks, mut holds) = (server.tasks, Self::default());
         if tasks.database.is_absent() {
             return Ok(holds);
         }

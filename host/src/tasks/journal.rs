@@ -33,6 +33,18 @@ pub(super) struct Filter {
     pub folder: Option<String>,
 }
 
+/// An event, as it is read back.
+#[derive(serde::Serialize)]
+pub(super) struct Recorded {
+    pub seq: i64,
+    id: Id,
+    kind: String,
+    pub state: State,
+    time: String,
+    #[serde(flatten)]
+    detail: Value,
+}
+
 /// A statement that is being put together. Values go in only as parameters.
 struct Query(String, Vec<Cell>);
 
@@ -96,6 +108,10 @@ impl Journal<'_> {
     /// Every task that holds its key, visible or not.
     pub(super) fn held(&mut self) -> Result<Vec<Task>> {
         self.tasks(Query::new(format!("{TASK} WHERE {HELD}")), Lock::None)
+    }
+
+    pub(super) fn paused(&mut self) -> Result<Vec<Task>> {
+        self.tasks(Query::new(format!("{TASK} WHERE paused = 1")).visible(self.sites), Lock::Claim)
     }
 
     /// The first in order whose dependencies have succeeded. With `Lock::Claim`, its key is free too.
@@ -172,7 +188,7 @@ impl Journal<'_> {
         }
         let progress = Progress { submitted_ms: self.now_ms, updated_ms: self.now_ms, ..Progress::default() };
         let inserted = self.sql.rows(
-            "INSERT INTO mitten_tasks VALUES ((SELECT coalesce(max(id), 0) + 1 FROM mitten_tasks), 'queued', $1, $2, $3, $4, $5, $6, $7, $8)
+            "INSERT INTO mitten_tasks VALUES ((SELECT coalesce(max(id), 0) + 1 FROM mitten_tasks), 'queued', $1, $2, $3, $4, $5, $6, 0, $7, $8)
              RETURNING id",
             &[
                 waiting.into(),
@@ -197,8 +213,13 @@ impl Journal<'_> {
     /// Changes a task that this transaction has locked, and records the event.
     pub(super) fn apply(&mut self, task: &mut Task, action: Action) -> Result<()> {
         let event = task.apply(action, self.now_ms, self.now_ms + self.lease_ms)?;
-        let values = [task.id.0.into(), serde_json::to_string(&task.progress)?.into(), task.state.to_string().into()];
-        self.sql.rows("UPDATE mitten_tasks SET progress = $2, state = $3 WHERE id = $1", &values)?;
+        let values = [
+            task.id.0.into(),
+            serde_json::to_string(&task.progress)?.into(),
+            task.state.to_string().into(),
+            i64::from(task.is_paused()).into(),
+        ];
+        self.sql.rows("UPDATE mitten_tasks SET progress = $2, state = $3, paused = $4 WHERE id = $1", &values)?;
         if task.state == State::Succeeded {
             // Rows are locked in rising order, here and everywhere, so no two transactions wait for each other.
             let dependents = format!(
@@ -222,13 +243,8 @@ impl Journal<'_> {
         Ok(())
     }
 
-    /// Oldest first: each one's number, task, time, kind, state and detail.
-    pub(super) fn events(
-        &mut self,
-        id: Option<Id>,
-        after: i64,
-        limit: i64,
-    ) -> Result<Vec<(i64, Id, i64, String, State, Value)>> {
+    /// Oldest first.
+    pub(super) fn events(&mut self, id: Option<Id>, after: i64, limit: i64) -> Result<Vec<Recorded>> {
         let query = Query::new("SELECT seq, task, time_ms, kind, state, detail FROM mitten_events")
             .add(" WHERE seq > ?", Some(after))
             .add(" AND task = ?", id.map(|id| id.0))
@@ -236,8 +252,9 @@ impl Journal<'_> {
             .visible(self.sites)
             .add(") ORDER BY seq LIMIT ?", Some(limit));
         let read = |row: &Row| {
-            let detail = serde_json::from_str(row.text(5))?;
-            Ok((row.integer(0), Id(row.integer(1)), row.integer(2), row.text(3).into(), state(row.text(4))?, detail))
+            let (seq, id, time, kind) =
+                (row.integer(0), Id(row.integer(1)), files::timestamp(row.integer(2)), row.text(3).into());
+            Ok(Recorded { seq, id, kind, state: state(row.text(4))?, time, detail: serde_json::from_str(row.text(5))? })
         };
         self.rows(query)?.iter().map(read).collect()
     }

@@ -18,7 +18,7 @@ pub(crate) mod tools;
 mod trees;
 mod verify;
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use tokio_util::task::TaskTracker;
@@ -27,7 +27,7 @@ use self::database::{Database, Lock, Purpose};
 use self::holder::Presence;
 pub(crate) use self::holds::Holds;
 use self::journal::Journal;
-use self::sites::Sites;
+pub(crate) use self::sites::Sites;
 pub(crate) use self::task::State;
 use self::task::{Action, Id, Task};
 use self::trees::Trees;
@@ -39,7 +39,6 @@ use crate::workspace::{Place, View};
 pub(crate) struct Tasks {
     database: Database,
     presence: Presence,
-    sites: OnceLock<Sites>,
     trees: Trees,
     /// The verifications that this process is running.
     checks: TaskTracker,
@@ -57,8 +56,8 @@ impl Tasks {
     /// Nothing is opened until it is needed.
     pub(crate) fn new(home: &Home, settings: &Settings) -> Result<Self> {
         let database = Database::new(home, &settings.tasks.database).context("tasks.database")?;
-        let presence = Presence::new(home.state.join("tasks/holders"), matches!(database, Database::Shared(_)));
-        Ok(Self { database, presence, sites: OnceLock::new(), trees: Trees::default(), checks: TaskTracker::new() })
+        let presence = Presence::new(home.state.join("tasks/holders"), database.is_shared());
+        Ok(Self { database, presence, trees: Trees::default(), checks: TaskTracker::new() })
     }
 
     /// From now on this process's leases end with it.
@@ -82,10 +81,19 @@ impl Tasks {
     }
 }
 
+/// Opens the journal, and says where it is.
+pub(crate) async fn check(server: &'static Server) -> Result<String> {
+    if server.tasks.database.is_absent() {
+        return Ok("no task has been submitted yet".into());
+    }
+    let events = Desk::everywhere(server).run(|desk| desk.read(|journal| journal.last_event())).await?;
+    Ok(format!("{} has {events} events", if server.tasks.database.is_shared() { "PostgreSQL" } else { "SQLite" }))
+}
+
 impl Desk {
     fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
-        let is_shared = matches!(server.tasks.database, Database::Shared(_));
-        let sites = server.tasks.sites.get_or_init(|| Sites::new(&server.workspaces, is_shared));
+        let is_shared = server.tasks.database.is_shared();
+        let sites = server.sites.get_or_init(|| Sites::new(server.workspaces, is_shared));
         Self { server, caller, sites: sites.clone() }
     }
 
@@ -153,7 +161,7 @@ impl Desk {
     }
 
     fn view(&self) -> View {
-        View::new(&self.server.workspaces)
+        View::new(self.server.workspaces)
     }
 
     /// A folder that the caller named.

@@ -131,8 +131,7 @@ impl Model {
     fn claim(&mut self, journal: &mut Journal<'_>, wanted: Wanted, worker: u8, expected: Option<usize>) {
         let holder = Holder { caller: worker.to_string(), ..Holder::default() };
         let claimant = Claimant { worker: Some(worker.to_string()), holder, max_active: MAX_ACTIVE };
-        let mut survey =
-            |_: &mut Journal<'_>, _: &_| Ok((String::new(), Baseline { tree: "a".into(), rules: "b".into() }));
+        let mut survey = |_: &mut Journal<'_>, _: &_| Ok((String::new(), Baseline::default()));
         match (journal.claim(&wanted, &claimant, &mut survey), expected) {
             (Ok(Claim::Granted(task, lease_id)), Some(at)) => {
                 assert_eq!(task.id, id(at));
@@ -284,7 +283,7 @@ fn the_journal_follows_the_model() {
             for (at, expected) in model.0.iter().enumerate() {
                 let (task, events) = (journal.get(id(at), Lock::None)?, journal.events(Some(id(at)), 0, 1000)?);
                 assert_eq!(
-                    (Some(task.state), events.len(), events[events.len() - 1].4),
+                    (Some(task.state), events.len(), events[events.len() - 1].state),
                     (expected.state, expected.events, task.state)
                 );
                 reached.lock().insert(task.state);

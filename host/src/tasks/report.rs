@@ -1,6 +1,6 @@
 //! Tasks as JSON. Each result stays whole JSON within the largest budget.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde_json::{Map, Value, json};
 
 use super::claim::Blockers;
@@ -38,9 +38,9 @@ pub(super) fn some_of(mut items: impl ExactSizeIterator<Item = String>) -> Strin
     shown.join(", ") + &if items.len() > 0 { format!(", and {} more", items.len()) } else { String::new() }
 }
 
-pub(super) fn path(sites: &Sites, task: &Task, Difference { path, is_hidden, .. }: &Difference) -> String {
+pub(super) fn path(sites: &Sites, task: &Task, difference @ Difference { path, .. }: &Difference) -> String {
     let folder = &path[..path.rfind('/').map_or(0, |at| at + 1)];
-    sites.show(&if *is_hidden {
+    sites.show(&if difference.is_hidden() {
         format!("{}{folder}(a hidden file)", task.contract.cwd)
     } else {
         task.contract.cwd.clone() + path
@@ -119,17 +119,20 @@ impl Journal<'_> {
         let mut outcome = json!({ "last_failure": progress.verification.as_ref().map(findings) });
         if let (
             State::Succeeded,
-            Some(verification @ Verification { tree: Some(tree), baseline: Some(baseline), .. }),
+            Some(verification @ Verification { tree: Some(tree), checkout: Some(checkout), .. }),
         ) = (task.state, &progress.verification)
         {
-            let changed = match tree == baseline {
+            let baseline =
+                progress.baselines.get(checkout).context("The task journal is damaged: it lacks a baseline.")?;
+            let changed = match *tree == baseline.tree {
                 true => Vec::new(),
-                false => self.folder(baseline)?.differences(&self.folder(tree)?, &mut |sha256| self.folder(sha256))?,
+                false => self.folder(tree).and_then(|tree| self.changes(baseline, &tree))?,
             };
             let paths = page(changed.iter().skip(offset).map(|it| path(sites, task, it).into()), PATHS);
             let next = Some(offset + paths.len()).filter(|&next| next < changed.len());
             outcome = json!({
                 "tree_sha256": tree,
+                "checkout": checkout.trim_start_matches(':'),
                 "changed_count": changed.len(),
                 "changed_paths": paths,
                 "next_offset": next,

@@ -1,13 +1,14 @@
 //! The journal's names for folders. A caller sees the tasks whose folders are in its workspaces.
 //!
 //! On one machine a name is the real path. Machines that share a journal keep their checkouts in
-//! different places, so there it starts with the repository's origin.
+//! different places, so there it starts with the repository's origin, or failing that its first
+//! commit, or failing that the folder's own name.
 
 use crate::workspace::{Place, Workspace};
 
 /// Each workspace's name, which ends with a slash. None stands for every folder.
 #[derive(Clone)]
-pub(super) struct Sites(Option<Vec<(String, &'static Workspace)>>);
+pub(crate) struct Sites(Option<Vec<(String, &'static Workspace)>>);
 
 impl Sites {
     pub(super) const EVERYWHERE: Self = Self(None);
@@ -47,12 +48,12 @@ impl Sites {
 }
 
 fn shared_name(workspace: &Workspace) -> String {
-    let Some(repository) = &workspace.repository else { return "~".into() };
+    let by_folder = || format!("~{}", workspace.root.file_name().unwrap_or_default().display());
+    let Some(repository) = &workspace.repository else { return by_folder() };
     let url = repository.config().and_then(|config| config.get_string("remote.origin.url").ok());
     let below = workspace.root.strip_prefix(&repository.top).unwrap_or("".as_ref());
-    format!("{}/{}", url.as_deref().and_then(origin).as_deref().unwrap_or("~"), below.display())
-        .trim_end_matches('/')
-        .into()
+    let project = url.as_deref().and_then(origin).or_else(|| repository.first_commit());
+    project.map_or_else(by_folder, |project| format!("{project}/{}", below.display()).trim_end_matches('/').into())
 }
 
 /// The same for each way to write a remote's address, and free of credentials. None for a local one.

@@ -59,11 +59,15 @@ pub(super) struct Progress {
 }
 
 /// Names of stored texts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(super) struct Baseline {
     pub tree: String,
     /// The ignore rules from outside the tree. Changing them later takes nothing out of sight.
     pub rules: String,
+    /// The tree before and after each time that other tasks had it. What changed then is not this task's doing.
+    pub gaps: Vec<(String, String)>,
+    /// The start of such a time that has not ended.
+    pub lent: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -91,9 +95,9 @@ pub(super) struct Verification {
     /// Why it failed, if not by a gate.
     pub objection: Option<String>,
     pub gates: Vec<Gate>,
-    /// The tree that was verified, and the one that it is compared with.
+    /// The tree that was verified, and where.
     pub tree: Option<String>,
-    pub baseline: Option<String>,
+    pub checkout: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -154,6 +158,11 @@ pub(super) enum Action {
     Cancel,
     /// The worker's server ends in good order while the task awaits a verifier.
     Leave,
+    /// Another task takes over a checkout, whose tree is now this.
+    Lend {
+        checkout: String,
+        tree: String,
+    },
     Reject(Review),
     BeginCheck(Review, Check),
     KeepChecking(String),
@@ -225,6 +234,12 @@ impl Task {
         Refusal { id: self.id, state: self.state, why: why.into(), is_under_way: false }
     }
 
+    pub(super) fn is_paused(&self) -> bool {
+        !self.state.is_final()
+            && self.progress.lease.is_none()
+            && self.progress.baselines.values().any(|it| it.lent.is_none())
+    }
+
     pub(super) fn check_id(&self) -> Option<&str> {
         Some(&self.progress.lease.as_ref()?.check.as_ref()?.id)
     }
@@ -238,7 +253,7 @@ impl Task {
                 let detail = json!({ "worker_id": worker });
                 progress.workers.retain(|earlier| *earlier != worker);
                 progress.workers.push(worker);
-                progress.baselines.entry(lease.checkout()).or_insert(baseline);
+                progress.baselines.insert(lease.checkout(), baseline);
                 (progress.lease, progress.error) = (Some(lease), None);
                 (State::Running, "claimed", detail)
             }
@@ -260,6 +275,10 @@ impl Task {
             Action::Leave => {
                 progress.lease.iter_mut().for_each(|lease| lease.holder.process = None);
                 renews = false;
+                (self.state, "", Value::Null)
+            }
+            Action::Lend { checkout, tree } => {
+                progress.baselines.entry(checkout).and_modify(|baseline| baseline.lent = Some(tree));
                 (self.state, "", Value::Null)
             }
             Action::KeepChecking(_) => (self.state, "", Value::Null),
@@ -324,6 +343,7 @@ impl Task {
             Action::Claim { resumes, .. } => return self.permit_claim(*resumes),
             Action::Cancel => return self.require(&[Queued, Running, Verifying, Repairing, Interrupted]),
             Action::Lose(_) => return self.require(&[Running, Verifying]),
+            Action::Lend { .. } => &[Queued, Repairing, Interrupted],
             Action::Requeue | Action::Abandon => &[Interrupted],
             Action::Ready { .. } => &[Running],
             Action::Heartbeat { .. } | Action::GiveUp { .. } => &[Running, Verifying],

@@ -14,6 +14,7 @@ use super::journal::Filter;
 use super::report::{self, merge};
 use super::task::{Action, Id, Refusal, Review, State, Verdict};
 use super::{Desk, verify};
+use crate::approval::{Kind, Shown};
 use crate::server::Server;
 use crate::tools::{Arguments, Call, Output};
 
@@ -52,7 +53,7 @@ struct Request {
 
 pub(crate) async fn call(tool: &'static str, call: Call, arguments: Arguments) -> Output {
     call.trail.used("tasks");
-    let answer = answer(Desk::new(call.server, call.caller), tool, arguments, call.is_patient).await;
+    let answer = answer(Desk::new(call.server, call.caller.clone()), tool, arguments, &call).await;
     let (json, is_error) = answer.unwrap_or_else(|error| {
         let task = error.downcast_ref().map(|Refusal { id, state, .. }| json!({ "id": id, "state": state }));
         (merge([task.unwrap_or_default(), json!({ "error": format!("{error:#}") })]), true)
@@ -66,11 +67,12 @@ pub(crate) async fn for_operator(server: &'static Server, tool: &'static str, ar
     if !server.workspaces.is_empty() {
         desk = Desk::new(server, desk.caller);
     }
-    Ok(answer(desk, tool, serde_json::from_value(arguments)?, false).await?.0)
+    let call = Call::new(server, desk.caller.clone());
+    Ok(answer(desk, tool, serde_json::from_value(arguments)?, &call).await?.0)
 }
 
 /// The result, and whether it is a failure.
-async fn answer(desk: Desk, tool: &'static str, mut arguments: Arguments, is_patient: bool) -> Result<(Value, bool)> {
+async fn answer(desk: Desk, tool: &'static str, mut arguments: Arguments, call: &Call) -> Result<(Value, bool)> {
     tidy(&mut arguments, tool)?;
     if tool == "task_submit" {
         return desk.run(|desk| desk.submit(arguments)).await.map(|json| (json, false));
@@ -79,11 +81,18 @@ async fn answer(desk: Desk, tool: &'static str, mut arguments: Arguments, is_pat
     let wait = request.wait_s.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_WAIT.as_secs_f64())));
     match (tool, request.id) {
         ("task_verify", Some(id)) => {
+            if call.needs_approval(Kind::Command) && request.review.verdict != Verdict::Fail {
+                approve_gates(&desk, call, id).await?;
+            }
             verify(
                 desk,
                 id,
                 request,
-                if is_patient && wait.is_none() { Duration::MAX } else { wait.unwrap_or(LONGEST_WAIT) },
+                if call.is_patient() && wait.is_none() || !call.server.tasks.presence.is_serving() {
+                    Duration::MAX
+                } else {
+                    wait.unwrap_or(LONGEST_WAIT)
+                },
             )
             .await
         }
@@ -102,13 +111,32 @@ fn tidy(arguments: &mut Arguments, tool: &str) -> Result<()> {
             || value.as_str().is_some_and(|it| it.trim().is_empty());
         !is_empty || field == "worker_id" && needs_worker || field == "id" && tool != "task_events"
     });
+    let lease_id = arguments.get("lease_id").and_then(Value::as_str).filter(|id| id.len() == 32).map(String::from);
     for (field, value) in arguments {
         if let (true, Value::String(name)) = (NAMES.contains(&field.as_str()), &mut *value) {
             *name = name.trim().into();
             check_name(field, name)?;
         } else if REPORTS.contains(&field.as_str()) {
             check_size(field, value, MAX_REPORT)?;
+            // A worker may quote its own claim, and everyone can read these.
+            if let Some(lease_id) = lease_id.as_ref().filter(|id| value.to_string().contains(*id)) {
+                *value = serde_json::from_str(&value.to_string().replace(lease_id, "(lease id)"))?;
+            }
         }
+    }
+    Ok(())
+}
+
+/// The gates are fixed, so what the user is shown is what will run.
+async fn approve_gates(desk: &Desk, call: &Call, id: Id) -> Result<()> {
+    let task = desk.run(move |desk| desk.read(|journal| journal.get(id, Lock::None))).await?;
+    let gates = &task.contract.verification_commands;
+    if task.state != State::Verifying {
+        bail!(task.refusal(""));
+    } else if !gates.is_empty() {
+        let summary = format!("Run the gates of task {id} in {}?", desk.place(&task)?.absolute().display());
+        let approval = call.approval(Kind::Command, Shown { summary, detail: gates.join("\n\n") }).await;
+        approval.map_err(|why| task.refusal(format!(". {}", why.trim_end_matches('.'))))?;
     }
     Ok(())
 }
@@ -236,11 +264,10 @@ impl Desk {
         self.read(|journal| {
             let task = id.map(|id| journal.get(id, Lock::None)).transpose()?;
             let found = journal.events(id, after, limit + 1)?;
-            let lines = found.iter().take(limit as usize).map(|(seq, id, time_ms, kind, state, detail)| {
-                merge([json!({ "seq": seq, "id": id, "kind": kind, "state": state, "time": crate::files::timestamp(*time_ms) }), detail.clone()])
-            });
+            let lines = found.iter().take(limit as usize).map(|event| merge([json!(event)]));
             let events = report::page(lines, self.server.settings.output_budget() - 200);
-            let (next, more) = (found[..events.len()].last().map_or(after, |last| last.0), events.len() < found.len());
+            let (next, more) =
+                (found[..events.len()].last().map_or(after, |last| last.seq), events.len() < found.len());
             let mut json = task.map_or(json!({}), |task| json!({ "id": task.id, "state": task.state }));
             (json["events"], json["more"], json["next_after"]) = (events.into(), more.into(), next.into());
             Ok(json)

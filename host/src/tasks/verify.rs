@@ -17,6 +17,7 @@ use crate::workspace::snapshot::{Difference, Folder};
 
 /// While gates run, the journal and the tree are looked at this often.
 const WATCH: Duration = Duration::from_millis(50);
+const RETRY: Duration = Duration::from_secs(5);
 
 pub(super) struct Options {
     pub timeout_ms: u64,
@@ -47,7 +48,7 @@ impl Desk {
                 task.refusal(format!(", but its work is in {}, so only a server there can verify it", lease.checkout()))
             };
             let baseline = baseline.ok_or_else(elsewhere)?;
-            let rules = serde_json::from_str(&journal.text(&baseline.rules)?)?;
+            let rules = journal.rules(&baseline.rules)?;
             Ok(Run { desk: self.clone(), task: Arc::new(task), id: check.id.clone(), rules, baseline })
         })?;
         Ok(self.server.tasks.checks.spawn_on(run.finish(review, options), self.server.runtime.workers().handle()))
@@ -62,14 +63,15 @@ impl Run {
         };
         let outcome = outcome.map_err(|error| format!("The verification did not count: {error:#}"));
         // Until it is recorded, the task would seem to be under verification for as long as its lease lasts.
-        for pause_s in [1, 2, 4, 8, 15] {
+        loop {
             match self.record(outcome.clone()).await {
-                Err(error) if !error.is::<super::task::Refusal>() => tracing::warn!("{error:#}"),
+                Err(error) if !error.is::<super::task::Refusal>() && self.desk.server.tasks.presence.is_serving() => {
+                    tracing::warn!("{error:#}")
+                }
                 recorded => return recorded,
             }
-            tokio::time::sleep(Duration::from_secs(pause_s)).await;
+            tokio::time::sleep(RETRY).await;
         }
-        self.record(outcome).await
     }
 
     async fn record(&self, outcome: Result<(Verification, Arc<Folder>), String>) -> Result<Task> {
@@ -95,18 +97,19 @@ impl Run {
                 gates = gates::run(&self.desk, plan) => gates?,
                 never = self.watch_tree(&tree, &mut disturbed) => never,
             };
-            if gates.iter().all(|gate| gate.passed()) {
-                disturbed.extend(self.changes_since(&tree, true).await?.iter().map(|it| self.show(it)));
-                if !disturbed.is_empty() {
-                    bail!(
-                        "source files changed while the gates ran ({}). If the gates write them, add them to .gitignore. Then use task_verify again.",
-                        report::some_of(disturbed.into_iter())
-                    );
-                }
+            // A gate that fails may leave files behind, and has failed all the same.
+            let (passed, changes) = (gates.iter().all(|gate| gate.passed()), self.changes_since(&tree, true).await?);
+            disturbed.extend(changes.iter().filter(|it| passed || it.before.is_some()).map(|it| self.show(it)));
+            if !disturbed.is_empty() {
+                bail!(
+                    "source files changed while the gates ran ({}). Use task_verify again. If the gates write them each time, git must ignore them: where allowed_paths rules that out, the task needs a new contract.",
+                    report::some_of(disturbed.into_iter())
+                );
             }
         }
-        let (Review { verifier_id, evidence, .. }, baseline) = (review, Some(self.baseline.tree.clone()));
-        Ok((Verification { verifier_id, evidence, objection, gates, tree: Some(tree.sha256.clone()), baseline }, tree))
+        let (Review { verifier_id, evidence, .. }, checkout) =
+            (review, self.task.progress.lease.as_ref().map(|it| it.checkout()));
+        Ok((Verification { verifier_id, evidence, objection, gates, tree: Some(tree.sha256.clone()), checkout }, tree))
     }
 
     /// The tree, and what is wrong with the paths that have changed since the first claim.
@@ -115,8 +118,7 @@ impl Run {
         if contract.allowed_paths.is_empty() && contract.forbidden_paths.is_empty() {
             return Ok((tree, None));
         }
-        let changed =
-            self.desk.read(|it| it.folder(&self.baseline.tree)?.differences(&tree, &mut |sha256| it.folder(sha256)))?;
+        let changed = self.desk.read(|journal| journal.changes(&self.baseline, &tree))?;
         let broken = contract.scope()?;
         let offences: Vec<_> =
             changed.iter().filter_map(|it| Some(format!("{} is {}", self.show(it), broken(&it.path)?))).collect();
@@ -133,7 +135,7 @@ impl Run {
         loop {
             tokio::time::sleep(pause).await;
             let (began, changes) = (Instant::now(), self.changes_since(tree, false).await.unwrap_or_default());
-            let now: BTreeSet<_> = changes.iter().filter(|it| !it.is_new).map(|it| self.show(it)).collect();
+            let now: BTreeSet<_> = changes.iter().filter(|it| it.before.is_some()).map(|it| self.show(it)).collect();
             disturbed.extend(now.intersection(&earlier).cloned());
             (pause, earlier) = (WATCH.max(began.elapsed() * 10), now);
         }

@@ -96,7 +96,7 @@ async fn batch(call: Call, mut arguments: Arguments) -> Output {
     let (stop_on_error, stopped) = (is_set("stop_on_error"), Arc::new(AtomicBool::new(false)));
     let run = |request| {
         // Reports from several calls would not add up to one rising count.
-        let (call, stopped) = (Call { progress: None, ..call.clone() }, stopped.clone());
+        let (call, stopped) = (Call { reports_progress: false, ..call.clone() }, stopped.clone());
         async move {
             if stopped.load(Ordering::Relaxed) {
                 return Output::error("Not run, as an earlier call failed.");
@@ -178,7 +178,7 @@ async fn result(call: Call, arguments: Value) -> Output {
     let (id, offset) = (arguments["id"].as_str().unwrap_or_default(), arguments["offset"].as_u64().unwrap_or(0));
     // A little less than the patience for this call itself, which would otherwise need an id too.
     let (budget, patience) = (call.server.settings.output_budget(), PATIENCE - Duration::from_secs(2));
-    call.server.results.fetch(&call.caller, id, offset as usize, budget, patience).await
+    call.server.results.fetch((&call.caller, &call.line), id, offset as usize, budget, patience).await
 }
 
 async fn status(Call { server, caller, .. }: Call) -> Output {

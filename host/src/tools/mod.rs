@@ -3,8 +3,11 @@
 
 mod arguments;
 mod host;
+pub(crate) mod line;
 mod results;
+mod running;
 mod schema;
+mod template;
 mod tool;
 
 use std::sync::Arc;
@@ -14,14 +17,16 @@ use std::time::{Duration, Instant};
 use futures_util::future::BoxFuture;
 use futures_util::{FutureExt, StreamExt, stream};
 use serde_json::{Map, Value};
-use tokio::sync::mpsc;
 use tokio_util::task::AbortOnDropHandle;
 
 pub(crate) use self::host::host_tools;
-pub(crate) use self::results::{Results, Running, cut};
+use self::line::Line;
+pub(crate) use self::results::{Results, cut};
+pub(crate) use self::running::Running;
 use self::tool::Runner;
-pub(crate) use self::tool::Tool;
+pub(crate) use self::tool::{Offer, Tool};
 use crate::audit_log::{Entry, Trail};
+use crate::capability::bindings::wit::types::{Body, Document};
 pub(crate) use crate::capability::bindings::wit::types::{Content, Output};
 use crate::files::one_line;
 use crate::policy::{Caller, Manifest};
@@ -33,28 +38,19 @@ pub(crate) const MAX_BATCH: usize = 100;
 const PARALLEL_CALLS: usize = 8;
 const MAX_DEPTH: usize = 6;
 /// Several clients give up at 60 s.
-const PATIENCE: Duration = Duration::from_secs(48);
-/// For a client that polls by itself.
-const BEFORE_POLLING: Duration = Duration::from_secs(5);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(48);
 const MAX_BUDGET: usize = 30_000;
 
 pub(crate) type Arguments = Map<String, Value>;
-
-pub(crate) struct Progress {
-    pub done: f64,
-    pub total: Option<f64>,
-    pub message: Option<String>,
-}
 
 /// Who is calling, and by which route.
 #[derive(Clone)]
 pub(crate) struct Call {
     pub server: &'static Server,
     pub caller: Arc<Caller>,
-    pub progress: Option<mpsc::Sender<Progress>>,
+    pub line: Arc<Line>,
+    pub reports_progress: bool,
     pub trail: Arc<Trail>,
-    /// Its client waits for as long as it takes, so the call need not return something to poll.
-    pub is_patient: bool,
     /// The plugins whose calls led to this one, the latest last.
     via: Vec<Arc<Manifest>>,
     depth: usize,
@@ -62,14 +58,40 @@ pub(crate) struct Call {
 
 impl Call {
     pub(crate) fn new(server: &'static Server, caller: Arc<Caller>) -> Self {
-        Self { server, caller, progress: None, trail: Arc::default(), is_patient: false, via: Vec::new(), depth: 0 }
+        Self::on_line(server, caller, Arc::default())
+    }
+
+    pub(crate) fn on_line(server: &'static Server, caller: Arc<Caller>, line: Arc<Line>) -> Self {
+        Self {
+            server,
+            caller,
+            reports_progress: line.abilities.progress,
+            line,
+            trail: Arc::default(),
+            via: Vec::new(),
+            depth: 0,
+        }
+    }
+
+    /// Whether it may take as long as it needs. A plugin that makes a call has a time limit.
+    pub(crate) fn is_patient(&self) -> bool {
+        self.line.abilities.is_patient && self.via.is_empty()
     }
 
     /// The same caller's call, as made by a plugin. It reaches only the tools that the manifest names.
     pub(crate) fn through(&self, plugin: Arc<Manifest>) -> Self {
-        let mut call = Self { progress: None, is_patient: false, ..self.clone() };
+        let mut call = Self { reports_progress: false, ..self.clone() };
         call.via.push(plugin);
         call
+    }
+}
+
+impl Content {
+    fn text(&self) -> Option<&str> {
+        match self {
+            Self::Text(text) | Self::Document(Document { body: Body::Text(text), .. }) => Some(text),
+            _ => None,
+        }
     }
 }
 
@@ -84,9 +106,7 @@ impl Output {
 
     /// Its blocks of text, without the media.
     pub(crate) fn texts(&self) -> impl Iterator<Item = &str> {
-        self.content
-            .iter()
-            .filter_map(|content| if let Content::Text(text) = content { Some(text.as_str()) } else { None })
+        self.content.iter().filter_map(Content::text)
     }
 }
 
@@ -95,37 +115,35 @@ pub(crate) fn budget(server: &Server, tool: &str) -> usize {
     if tool.starts_with("task_") { MAX_BUDGET } else { server.settings.output_budget() }
 }
 
-pub(crate) enum Answer {
+pub(crate) enum Begun {
     Done(Output),
-    /// It goes on, and is kept under an id.
     Running(Arc<Running>),
 }
 
-/// Answers a client: within the budget, and in time. Dropping the future cancels the call.
-pub(crate) async fn answer(call: Call, name: String, arguments: Arguments) -> Answer {
-    let (server, caller) = (call.server, call.caller.clone());
-    let patience = if call.is_patient { BEFORE_POLLING } else { PATIENCE };
-    let budget = budget(server, &name);
-    let finish = {
-        let caller = caller.clone();
-        move |mut output: Output| {
-            let notices = std::mem::take(&mut *server.notices.lock());
-            if !notices.is_empty() {
-                output.content.push(Content::Text(format!("[{}]", one_line(&notices.join(" "), 1500))));
-            }
-            server.results.fit(&caller, output, budget)
+/// Starts a client's call. `is_for_model`: its output must fit the budget.
+pub(crate) async fn begin(call: Call, name: String, arguments: Arguments, is_for_model: bool) -> Begun {
+    let (server, caller, line) = (call.server, call.caller.clone(), call.line.clone());
+    let (budget, open) = (budget(server, &name), line.close_with());
+    let finish = move |mut output: Output| {
+        drop(open);
+        if !is_for_model {
+            return output;
         }
+        let notices = std::mem::take(&mut *server.notices.lock());
+        if !notices.is_empty() {
+            output.content.push(Content::Text(format!("[{}]", one_line(&notices.join(" "), 1500))));
+        }
+        server.results.fit(&caller, output, budget)
     };
     let mut running = dispatch(call, name, arguments);
     // Most calls end within microseconds, and a change of thread would double their cost. One that
     // has to wait, or is still running at the next tick, moves to the workers.
-    if let Poll::Ready(output) = futures_util::poll!(&mut running) {
-        return Answer::Done(finish(output));
-    }
-    let mut task = AbortOnDropHandle::new(server.runtime.workers().spawn(running.map(finish)));
-    match tokio::time::timeout(patience, &mut task).await {
-        Ok(result) => Answer::Done(results::joined(result)),
-        Err(_) => Answer::Running(server.results.keep_running(&caller, task)),
+    match futures_util::poll!(&mut running) {
+        Poll::Ready(output) => Begun::Done(finish(output)),
+        Poll::Pending => Begun::Running(Running::new(
+            AbortOnDropHandle::new(server.runtime.workers().spawn(running.map(finish))),
+            line,
+        )),
     }
 }
 
@@ -134,12 +152,7 @@ pub(crate) fn dispatch(mut call: Call, name: String, arguments: Arguments) -> Bo
     if call.depth > 0 {
         call.trail = Arc::default();
     }
-    let record = Record {
-        call: Call { progress: None, ..call.clone() },
-        tool: one_line(&name, 48),
-        began: Instant::now(),
-        outcome: "cancelled",
-    };
+    let record = Record { call: call.clone(), tool: one_line(&name, 48), began: Instant::now(), outcome: "cancelled" };
     let run = async move {
         call.depth += 1;
         if call.depth > MAX_DEPTH {

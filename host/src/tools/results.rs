@@ -6,14 +6,12 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use futures_util::future::{BoxFuture, Shared};
 use parking_lot::Mutex;
-use tokio::task::{AbortHandle, JoinError};
-use tokio_util::task::AbortOnDropHandle;
+use tokio::task::JoinError;
 
-use super::{Content, Output};
-use crate::files::{now_ms, random_id};
+use super::line::{Line, Message};
+use super::{Content, Output, Running};
+use crate::files::random_id;
 use crate::policy::Caller;
 
 const MAX_KEPT: usize = 256;
@@ -36,32 +34,6 @@ enum Waiting {
     Call(Arc<Running>),
 }
 
-/// A call that has outlasted its request. Its output stays here to be fetched.
-pub(crate) struct Running {
-    pub id: String,
-    pub began_ms: u64,
-    /// None if it was cancelled.
-    output: Shared<BoxFuture<'static, Option<Output>>>,
-    task: AbortHandle,
-}
-
-impl Running {
-    /// None while it runs.
-    pub(crate) fn outcome(&self) -> Option<Option<Output>> {
-        self.output.clone().now_or_never()
-    }
-
-    pub(crate) fn cancel(&self) {
-        self.task.abort();
-    }
-
-    /// What a client that cannot poll by itself is told.
-    pub(crate) fn notice(&self) -> Output {
-        let id = &self.id;
-        Output::text(format!("running id={id}\nIt has not finished yet. Wait for it with {}.", how_to_get(id, None)))
-    }
-}
-
 pub(super) fn joined(result: Result<Output, JoinError>) -> Output {
     result.unwrap_or_else(|error| Output::error(format!("mitten itself failed in this call: {error}")))
 }
@@ -70,7 +42,7 @@ pub(super) fn text_size(output: &Output) -> usize {
     output.texts().map(str::len).sum()
 }
 
-fn how_to_get(id: &str, offset: Option<usize>) -> String {
+pub(super) fn how_to_get(id: &str, offset: Option<usize>) -> String {
     let offset = offset.map(|offset| format!(r#","offset":{offset}"#)).unwrap_or_default();
     format!(r#"capability_call(tool="capability_result", args={{"id":"{id}"{offset}}})"#)
 }
@@ -78,22 +50,24 @@ fn how_to_get(id: &str, offset: Option<usize>) -> String {
 impl Results {
     fn keep(&self, id: &str, caller: &Arc<Caller>, what: Waiting) {
         let mut kept = self.0.lock();
+        kept.retain(|each| each.id != id);
         kept.push_back(Kept { id: id.into(), caller: caller.clone(), what });
         let size = |each: &Kept| if let Waiting::Text(text) = &each.what { text.len() } else { 0 };
         while kept.len() > 1 && (kept.len() > MAX_KEPT || kept.iter().map(size).sum::<usize>() > MAX_KEPT_BYTES) {
             // Dropping a call that still runs would stop it.
-            let is_over = |each: &Kept| !matches!(&each.what, Waiting::Call(call) if !call.task.is_finished());
+            let is_over = |each: &Kept| !matches!(&each.what, Waiting::Call(call) if !call.is_over());
             let oldest = kept.iter().take(kept.len() - 1).position(is_over).unwrap_or(0);
             kept.remove(oldest);
         }
     }
 
-    pub(super) fn keep_running(&self, caller: &Arc<Caller>, task: AbortOnDropHandle<Output>) -> Arc<Running> {
-        let (id, abort) = (random_id(), task.abort_handle());
-        let output = task.map(|result| (!result.as_ref().is_err_and(JoinError::is_cancelled)).then(|| joined(result)));
-        let running = Arc::new(Running { id, began_ms: now_ms(), output: output.boxed().shared(), task: abort });
-        self.keep(&running.id, caller, Waiting::Call(running.clone()));
-        running
+    pub(crate) fn keep_running(&self, caller: &Arc<Caller>, running: &Arc<Running>) {
+        self.keep(running.id(), caller, Waiting::Call(running.clone()));
+    }
+
+    /// Stops the calls that are kept.
+    pub(crate) fn clear(&self) {
+        self.0.lock().clear();
     }
 
     /// Someone else's looks the same as none.
@@ -118,7 +92,7 @@ impl Results {
     /// The next page of a cut result, or the end of a call that was still running.
     pub(super) async fn fetch(
         &self,
-        caller: &Arc<Caller>,
+        (caller, line): (&Arc<Caller>, &Line),
         id: &str,
         offset: usize,
         budget: usize,
@@ -128,10 +102,21 @@ impl Results {
             None => Output::error(
                 "No result has that id now. Results last only a while, on the server that made them. Repeat the call.",
             ),
-            Some(Waiting::Call(running)) => match tokio::time::timeout(patience, running.output.clone()).await {
-                Ok(output) => output.unwrap_or_else(|| Output::error("The call was cancelled.")),
-                Err(_) => running.notice(),
-            },
+            Some(Waiting::Call(running)) => {
+                let relay = async {
+                    loop {
+                        match running.line.next().await {
+                            Message::Stalled(why) => return running.notice(Some(why)),
+                            question @ Message::Question(_) => line.send(question),
+                            _ => {}
+                        }
+                    }
+                };
+                let either = async {
+                    tokio::select! { biased; output = running.output() => output, notice = relay => notice }
+                };
+                tokio::time::timeout(patience, either).await.unwrap_or_else(|_| running.notice(None))
+            }
             Some(Waiting::Text(text)) if offset >= text.len() => {
                 Output::error(format!("The result has only {} bytes.", text.len()))
             }
@@ -153,7 +138,7 @@ pub(crate) fn cut(output: Output, budget: usize, remedy: impl FnOnce(usize) -> S
         return (output, None);
     }
     let (whole, room) = (output.texts().collect::<Vec<_>>().join("\n"), budget.saturating_sub(NOTE));
-    let media = output.content.into_iter().filter(|content| !matches!(content, Content::Text(_)));
+    let media = output.content.into_iter().filter(|content| content.text().is_none());
     let head = head_end(&whole, room * 2 / 3);
     let tail = whole.ceil_char_boundary(whole.len() - room / 3);
     let tail = whole[tail..].find('\n').filter(|&line| line < room / 6).map_or(tail, |line| tail + line + 1);
@@ -192,24 +177,30 @@ mod tests {
         assert!(text(&cut).starts_with("line é 0\n") && text(&cut).ends_with("line é 899\n"));
         let mut joined = String::new();
         while joined.len() < whole.len() {
-            let page = results.fetch(&caller, id(text(&cut)), joined.len(), 2000, Duration::ZERO).await;
+            let page =
+                results.fetch((&caller, &Line::default()), id(text(&cut)), joined.len(), 2000, Duration::ZERO).await;
             assert!(text(&page).len() <= 2000);
             joined += text(&page).split("\n[").next().unwrap();
         }
         assert_eq!(joined, whole);
-        let stranger = Arc::new(Caller { name: "other".into(), mode: Mode::Build });
-        assert!(results.fetch(&stranger, id(text(&cut)), 0, 2000, Duration::ZERO).await.is_error);
+        let stranger = Arc::new(Caller { name: "other".into(), mode: Mode::Build, token: String::new() });
+        assert!(results.fetch((&stranger, &Line::default()), id(text(&cut)), 0, 2000, Duration::ZERO).await.is_error);
     }
 
     #[tokio::test]
     async fn a_slow_call_is_resumed_not_repeated() {
         let (results, caller) = (Results::default(), Caller::local(Mode::Build));
         let (finish, finished) = tokio::sync::oneshot::channel();
-        let task = AbortOnDropHandle::new(tokio::spawn(async { finished.await.unwrap() }));
-        let first = results.keep_running(&caller, task).notice();
-        let again = results.fetch(&caller, id(text(&first)), 0, 2000, Duration::ZERO).await;
+        let task = tokio_util::task::AbortOnDropHandle::new(tokio::spawn(async { finished.await.unwrap() }));
+        let running = Running::new(task, Arc::default());
+        results.keep_running(&caller, &running);
+        let first = running.notice(None);
+        let again = results.fetch((&caller, &Line::default()), id(text(&first)), 0, 2000, Duration::ZERO).await;
         assert!(text(&first).starts_with("running id=") && text(&again) == text(&first));
         assert!(finish.send(Output::text("done")).is_ok());
-        assert_eq!(text(&results.fetch(&caller, id(text(&first)), 0, 2000, Duration::MAX).await), "done");
+        assert_eq!(
+            text(&results.fetch((&caller, &Line::default()), id(text(&first)), 0, 2000, Duration::MAX).await),
+            "done"
+        );
     }
 }

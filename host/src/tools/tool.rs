@@ -19,12 +19,20 @@ const RESERVED_PREFIXES: [&str; 2] = ["capability_", "task_"];
 
 pub(crate) struct Tool {
     pub name: String,
+    pub offer: Offer,
     /// Shown without being asked for.
     pub listed: bool,
     /// As MCP lists it.
     pub spec: rmcp::model::Tool,
     pub(super) schema: Schema,
     pub(super) runner: Runner,
+}
+
+/// How a client reaches it. All three run the same way.
+pub(crate) enum Offer {
+    Tool,
+    Prompt,
+    Resource { uri: String, mime_type: String },
 }
 
 pub(super) enum Runner {
@@ -35,7 +43,7 @@ pub(super) enum Runner {
 }
 
 impl Tool {
-    /// `spec` is a tool in MCP's form, with an optional `listed`.
+    /// `spec` is a tool in MCP's form, with an optional `listed`. `prompt` or `uri` makes it one of the others.
     pub(super) fn new(name: String, spec: &Value, runner: Runner) -> Result<Self> {
         let schema = Schema::of_tool(&spec["inputSchema"])?;
         let description: String =
@@ -50,7 +58,15 @@ impl Tool {
             .open_world(hint("openWorldHint", true));
         let mut mcp = rmcp::model::Tool::new(name.clone(), description, schema.to_json());
         mcp.annotations = Some(annotations);
-        Ok(Self { name, listed: spec["listed"] != false, spec: mcp, schema, runner })
+        let offer = match spec["uri"].as_str() {
+            Some(uri) => Offer::Resource {
+                uri: uri.into(),
+                mime_type: one_line(spec["mimeType"].as_str().unwrap_or("text/plain"), 100),
+            },
+            None if spec["prompt"] == true => Offer::Prompt,
+            None => Offer::Tool,
+        };
+        Ok(Self { name, offer, listed: spec["listed"] != false, spec: mcp, schema, runner })
     }
 
     pub(crate) fn of_plugin(plugin: &Arc<Plugin>, spec: &Value) -> Result<Self> {
@@ -64,6 +80,10 @@ impl Tool {
             spec["unusable"].as_str().map_or(Ok(()), |why| Err(anyhow::anyhow!("{why}")))?;
             ensure!(name.len() <= MAX_NAME, "a name can have at most {MAX_NAME} characters");
             ensure!(!RESERVED_PREFIXES.iter().any(|prefix| name.starts_with(prefix)), "the name is reserved");
+            ensure!(
+                spec["uri"].as_str().is_none_or(|uri| plugin.manifest.owns(uri)),
+                "its URI must have the plugin's name as its scheme"
+            );
             Self::new(
                 name.clone(),
                 spec,
@@ -71,6 +91,12 @@ impl Tool {
             )
         };
         make().with_context(|| format!("its tool {} is left out", one_line(&name, 60)))
+    }
+
+    /// If it is a resource with this URI: the arguments in the URI, and the type of its text.
+    pub(crate) fn serves(&self, wanted: &str) -> Option<(Arguments, &str)> {
+        let Offer::Resource { uri, mime_type } = &self.offer else { return None };
+        Some((super::template::fit(uri, wanted)?, mime_type))
     }
 
     pub(crate) fn is_read_only(&self) -> bool {

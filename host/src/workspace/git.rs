@@ -68,6 +68,12 @@ impl Repository {
         found
     }
 
+    pub(crate) fn first_commit(&self) -> Option<String> {
+        let repository = self.opened()?;
+        let head = repository.head().ok()?.peel_to_commit().ok();
+        std::iter::successors(head, |commit| commit.parent(0).ok()).last().map(|commit| commit.id().to_string())
+    }
+
     /// The paths in the index, sorted.
     pub(super) fn tracked(&self) -> Arc<Vec<String>> {
         let (file, mut tracked) = (self.git_folder.join("index"), self.tracked.lock());

@@ -27,7 +27,7 @@ pub(crate) use self::git::Repository;
 pub(crate) use self::hidden::is_on_default_list;
 pub(crate) use self::place::{Place, hash_file, open_real_folder, read_at};
 pub(crate) use self::protected::protected_in;
-pub(crate) use self::sources::{OuterRules, Sources};
+pub(crate) use self::sources::{Named, OuterRules, Sources};
 pub(crate) use self::survey::{Findings, Survey};
 pub(crate) use self::view::{Kind, View};
 use crate::files::{self, Stamp};
@@ -50,14 +50,20 @@ pub(crate) struct Workspace {
 }
 
 impl Workspace {
-    /// Opens the workspaces that the settings name, the default first.
-    pub(crate) fn open_all(settings: &Settings, home: &Home) -> anyhow::Result<Vec<Self>> {
-        let (roots, private) = (settings.roots()?, home.private_paths());
+    /// The first is the default. What one of `outer` hides stays hidden in a folder inside it.
+    pub(crate) fn open_all(
+        roots: &[PathBuf],
+        outer: &[Self],
+        settings: &Settings,
+        home: &Home,
+    ) -> anyhow::Result<Vec<Self>> {
+        let private = home.private_paths();
         let open = |root: &PathBuf| {
             ensure!(root.to_str().is_some(), "its path is not UTF-8");
             ensure!(!private.iter().any(|path| root.starts_with(path)), "it is one of mitten's own folders");
             let repository = git::Repository::above(root);
             let top = repository.as_ref().map_or(root.as_path(), |repository| &repository.top);
+            let top = outer.iter().map(|it| &it.root).find(|outer| top.starts_with(outer)).map_or(top, |outer| outer);
             Ok(Self {
                 dir: Dir::open_ambient_dir(root, cap_std::ambient_authority())?,
                 inode: Stamp::of(&root.metadata()?).inode,

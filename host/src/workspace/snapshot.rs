@@ -38,7 +38,7 @@ pub(crate) enum Form {
     Program,
     Link,
     Folder,
-    /// No tool can change one, so only its being there counts. A hash would let it be guessed.
+    /// No tool can change one, so its being there is what counts. Its hash would let it be guessed.
     Hidden,
     /// Not a regular file, or not readable.
     Other,
@@ -57,8 +57,14 @@ pub(crate) struct Folder {
 /// A path that differs between two snapshots.
 pub(crate) struct Difference {
     pub path: String,
-    pub is_new: bool,
-    pub is_hidden: bool,
+    pub before: Option<(Form, String)>,
+    pub after: Option<(Form, String)>,
+}
+
+impl Difference {
+    pub(crate) fn is_hidden(&self) -> bool {
+        self.before.iter().chain(&self.after).any(|(form, _)| *form == Form::Hidden)
+    }
 }
 
 /// The latest snapshot of one folder.
@@ -115,9 +121,9 @@ impl Folder {
             if old == new {
                 continue;
             }
-            let [old, new] = [old, new].map(|side| side.map(|(form, _)| form).filter(|&form| form != Form::Folder));
-            let is_hidden = [old, new].contains(&Some(Form::Hidden));
-            found.extend(old.or(new).map(|_| Difference { path: name.clone(), is_new: old.is_none(), is_hidden }));
+            let [before, after] =
+                [old, new].map(|side| side.filter(|it| it.0 != Form::Folder).map(|(form, it)| (form, it.clone())));
+            found.extend((before != after).then(|| Difference { path: name.clone(), before, after }));
             let [before, after] = sides.map(|entry| match entry.filter(|entry| entry.form == Form::Folder) {
                 Some(entry) => entry.folder.clone().map_or_else(|| load(&entry.sha256).map(Arc::new), Ok),
                 None => Ok(Arc::default()),
@@ -213,7 +219,19 @@ impl Reader<'_> {
             };
             let mut entry = Entry::from((name, Form::Other, String::new()));
             match kind {
-                _ if !self.view.shows(&inner, kind)? => entry.form = Form::Hidden,
+                _ if !self.view.shows(&inner, kind)? => {
+                    entry.form = Form::Hidden;
+                    entry.sha256.extend(self.sources.names(self.top, &inner).then(|| by_metadata(&inner.absolute())));
+                }
+                // Its name is not UTF-8, so it is not a place.
+                Kind::Other if entry.name.contains(char::REPLACEMENT_CHARACTER) => {
+                    let all = place.absolute().read_dir().map_err(|error| place.error(error))?.flatten();
+                    entry.sha256.extend(
+                        all.filter(|it| it.file_name().to_string_lossy() == entry.name)
+                            .map(|it| by_metadata(&it.path())),
+                    );
+                    folder.is_watched = false;
+                }
                 Kind::Folder => {
                     let is_stale = is_stale || self.replaced.contains(&inner.path);
                     let below = match before.and_then(|it| it.folder.as_ref()) {
@@ -264,4 +282,12 @@ impl Entry {
         };
         Ok(())
     }
+}
+
+/// A hash that changes when anything at or below a path is written, made without reading any of it.
+fn by_metadata(path: &std::path::Path) -> String {
+    let stamp = |path: &std::path::Path| format!("{:?}", path.symlink_metadata().ok().map(|meta| Stamp::of(&meta)));
+    let below = ignore::WalkBuilder::new(path).standard_filters(false).sort_by_file_name(Ord::cmp).build();
+    let below = below.take_while(|_| !path.is_symlink()).flatten().map(|entry| stamp(entry.path()));
+    files::sha256(below.fold(stamp(path), |all, one| all + &one).as_bytes())
 }

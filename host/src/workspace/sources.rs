@@ -12,7 +12,7 @@ use crate::files;
 
 pub(super) const GITIGNORE: &str = ".gitignore";
 /// They count as ignored in any project, as running tests makes them.
-const BY_PRODUCTS: &str = "__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\n.tox/\n.venv/\n\
+const BY_PRODUCTS: &str = "__pycache__/\n.pytest_cache/\n.mypy_cache/\n.ruff_cache/\n.hypothesis/\nhtmlcov/\n.tox/\n.venv/\n\
     *.egg-info/\n.coverage\nnode_modules/\n/target/\n.DS_Store";
 
 /// The text of each ignore file that applies to a folder from outside it, weakest first, with the
@@ -23,10 +23,23 @@ pub(crate) struct OuterRules(Vec<(PathBuf, String)>);
 #[derive(PartialEq)]
 pub(crate) struct Sources {
     outer: OuterRules,
-    /// From the top of the tree. These count even if they are ignored, and so does all below them.
-    named: Vec<String>,
+    named: Named,
     /// The repository's top, and the sorted paths in its index.
     tracked: Option<(PathBuf, Arc<Vec<String>>)>,
+}
+
+/// Paths from the top of the tree that count even if they are ignored, with all below them.
+pub(crate) struct Named {
+    pub patterns: Vec<String>,
+    pub matcher: globset::GlobSet,
+    /// Where the patterns begin. An ignored folder on the way there is entered.
+    pub starts: Vec<String>,
+}
+
+impl PartialEq for Named {
+    fn eq(&self, other: &Self) -> bool {
+        self.patterns == other.patterns
+    }
 }
 
 /// What a folder passes on to its entries.
@@ -69,7 +82,7 @@ impl OuterRules {
 }
 
 impl Sources {
-    pub(crate) fn new(top: &Place, outer: OuterRules, named: Vec<String>) -> Self {
+    pub(crate) fn new(top: &Place, outer: OuterRules, named: Named) -> Self {
         let tracked = top.workspace.repository.as_ref().map(|it| (it.top.clone(), it.tracked()));
         Self { outer, named, tracked }
     }
@@ -90,6 +103,10 @@ impl Sources {
         Ignores::Matching(vec![compile(&top.absolute(), BY_PRODUCTS.as_bytes())])
     }
 
+    pub(super) fn names(&self, top: &Place, entry: &Place) -> bool {
+        Path::new(&entry.path).strip_prefix(&top.path).is_ok_and(|relative| self.named.matcher.is_match(relative))
+    }
+
     /// None if the entry is left out. Otherwise, what applies inside it.
     pub(super) fn admit(&self, top: &Place, entry: &Place, is_folder: bool, ignores: &Ignores) -> Option<Ignores> {
         let absolute = entry.absolute();
@@ -97,7 +114,7 @@ impl Sources {
             return Some(if is_folder { ignores.clone() } else { Ignores::Nothing });
         }
         let relative = Path::new(&entry.path).strip_prefix(&top.path).ok()?;
-        if self.named.iter().any(|named| Path::new(named) == relative) {
+        if self.names(top, entry) {
             return Some(Ignores::Nothing);
         }
         let is_tracked = || {
@@ -106,7 +123,7 @@ impl Sources {
             let next = paths.get(paths.partition_point(|path| *path < wanted))?;
             (*next == wanted || is_folder && next.starts_with(&wanted)).then_some(())
         };
-        let leads_on = self.named.iter().any(|named| Path::new(named).starts_with(relative));
+        let leads_on = self.named.starts.iter().any(|named| Path::new(named).starts_with(relative));
         (leads_on || is_tracked().is_some()).then_some(Ignores::Everything)
     }
 }

@@ -14,6 +14,9 @@ use syn::parse_macro_input;
 ///   It returns `Result<T>`, where `T` is a `String`, a `Media` or an `Output`. Hints go in the
 ///   brackets: `read_only`, `additive` (changes, but destroys nothing), `idempotent`,
 ///   `open_world`, and `unlisted` (reached only through `capability_call`).
+/// - `#[prompt]` marks a prompt, whose every block is a message of the user's.
+/// - `#[resource("PLUGIN://notes/{id}", "text/markdown")]` marks a resource. Its parameters come
+///   from the URI, and the type may be left out.
 /// - `#[catalogue]` marks a `fn() -> Result<Vec<Value>>` that gives more tools, in MCP's form,
 ///   from the plugin's settings.
 /// - `#[fallback]` marks the `fn(&str, Value) -> Result<T>` that runs those.

@@ -3,7 +3,8 @@
 use proc_macro2::TokenStream;
 use quote::quote;
 use syn::ext::IdentExt;
-use syn::{Attribute, Error, FnArg, Ident, Item, ItemFn, ItemMod, Meta, Pat, Result};
+use syn::punctuated::Punctuated;
+use syn::{Attribute, Error, FnArg, Ident, Item, ItemFn, ItemMod, LitStr, Meta, Pat, Result, Token};
 
 use crate::schema::{Field, Json, doc, string};
 
@@ -14,6 +15,8 @@ struct Tool {
     doc: String,
     hints: Vec<&'static str>,
     parameters: Vec<Field>,
+    /// The JSON members that make it a prompt or a resource.
+    offer: String,
 }
 
 pub(crate) fn expand(mut module: ItemMod) -> Result<TokenStream> {
@@ -23,7 +26,7 @@ pub(crate) fn expand(mut module: ItemMod) -> Result<TokenStream> {
     let (mut tools, mut catalogue, mut fallback) = (Vec::new(), None, None);
     for item in items.iter_mut() {
         let Item::Fn(function) = item else { continue };
-        if let Some(attribute) = take("tool", function) {
+        if let Some(attribute) = ["tool", "prompt", "resource"].into_iter().find_map(|name| take(name, function)) {
             tools.push(Tool::parse(function, &attribute)?);
         } else if take("catalogue", function).is_some() {
             catalogue = Some(function.sig.ident.clone());
@@ -118,8 +121,15 @@ fn handler(tools: &[Tool], catalogue: Option<Ident>, fallback: Option<Ident>) ->
 
 impl Tool {
     fn parse(function: &mut ItemFn, attribute: &Attribute) -> Result<Self> {
-        let mut hints = Vec::new();
-        if !matches!(attribute.meta, Meta::Path(_)) {
+        let (mut hints, mut offer) = (Vec::new(), String::new());
+        if attribute.path().is_ident("prompt") {
+            (hints, offer) = (vec!["read_only"], r#""prompt":true,"#.into());
+        } else if attribute.path().is_ident("resource") {
+            let values = attribute.parse_args_with(Punctuated::<LitStr, Token![,]>::parse_separated_nonempty)?;
+            let members =
+                ["uri", "mimeType"].iter().zip(values).map(|(key, it)| format!(r#""{key}":{},"#, string(&it.value())));
+            (hints, offer) = (vec!["read_only"], members.collect());
+        } else if !matches!(attribute.meta, Meta::Path(_)) {
             attribute.parse_nested_meta(|meta| {
                 let hint = HINTS.into_iter().find(|hint| meta.path.is_ident(hint));
                 hints.push(hint.ok_or_else(|| meta.error(format!("expected one of: {}", HINTS.join(", "))))?);
@@ -133,16 +143,17 @@ impl Tool {
         // A tool's parameters are its schema, however many there are.
         function.attrs.push(syn::parse_quote!(#[allow(clippy::too_many_arguments)]));
         let parameters = function.sig.inputs.iter_mut().map(parameter).collect::<Result<_>>()?;
-        Ok(Self { function: function.sig.ident.clone(), doc: description, hints, parameters })
+        Ok(Self { function: function.sig.ident.clone(), doc: description, hints, parameters, offer })
     }
 
     fn describe(&self, json: &mut Json) {
         let has = |hint| self.hints.contains(&hint);
         json.text(&format!(
             concat!(
-                r#"{{"name":{},"description":{},"listed":{},"annotations":{{"readOnlyHint":{},"#,
+                r#"{{{}"name":{},"description":{},"listed":{},"annotations":{{"readOnlyHint":{},"#,
                 r#""destructiveHint":{},"idempotentHint":{},"openWorldHint":{}}},"inputSchema":{{"#
             ),
+            self.offer,
             string(&self.function.unraw().to_string()),
             string(&self.doc),
             !has("unlisted"),

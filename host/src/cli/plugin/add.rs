@@ -50,7 +50,7 @@ impl Add {
             }
         };
         for checked in checked.context("nothing was installed")? {
-            install::put(&server.home, &checked, false)?;
+            install::put(server.home, &checked, false)?;
             print(&outcome(server, &checked)?)?;
         }
         Ok(())
@@ -61,7 +61,7 @@ impl Add {
             self.signature.is_none() || !server.settings.trusted_keys.is_empty(),
             "no key is trusted: add one to trusted_keys in the settings"
         );
-        let built = Path::new(source).is_dir().then(|| build::build(&server.home, source.as_ref())).transpose()?;
+        let built = Path::new(source).is_dir().then(|| build::build(server.home, source.as_ref())).transpose()?;
         let mut fetched = fetch(server, built.as_deref().and_then(Path::to_str).unwrap_or(source)).await?;
         let text = |path: &PathBuf| {
             std::fs::read(path).map(|bytes| files::text(&bytes)).with_context(|| path.display().to_string())
@@ -128,10 +128,8 @@ pub(super) fn outcome(server: &Server, Checked { entry, pin, .. }: &Checked) -> 
         (&entry.plugin.manifest, entry.tools.iter().map(|tool| tool.name.as_str()).collect());
     let signed = if pin.signed_by.is_some() { ", signed by a trusted key" } else { "" };
     let left_out: String = entry.problems.iter().map(|problem| format!("\n{problem}")).collect();
-    let held = Grants::load(&server.home)?
-        .terms(manifest, &pin.sha256)
-        .is_none()
-        .then(|| format!("\n{}", entry.held_notice()));
+    let held =
+        Grants::load(server.home)?.terms(manifest, &pin.sha256).is_none().then(|| format!("\n{}", entry.held_notice()));
     Ok(format!(
         "Installed {} (sha256:{:.16}{signed}): {}{left_out}{}",
         manifest.name,

@@ -56,8 +56,8 @@ pub(super) struct Report {
 
 impl Audit {
     pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
-        let (catalogue, lock) = (registry::without_running(server).await, Lock::load(&Lock::path(&server.home))?);
-        let survey = Survey { server, catalogue: &catalogue, grants: Grants::load(&server.home)?, lock };
+        let (catalogue, lock) = (registry::without_running(server).await, Lock::load(&Lock::path(server.home))?);
+        let survey = Survey { server, catalogue: &catalogue, grants: Grants::load(server.home)?, lock };
         let (mut reports, problems) = match &self.subject {
             Some(subject) => (vec![survey.find(subject).await?], Vec::new()),
             None => (catalogue.plugins.iter().map(|entry| survey.report(entry)).collect(), catalogue.problems.clone()),

@@ -66,13 +66,13 @@ pub(super) async fn test(own: &'static Server, folder: &Path) -> Result<ExitCode
         );
         files::replace(&root.join(path), text.as_bytes())?;
     }
-    let mut settings = Settings::load(&own.home)?;
+    let mut settings = Settings::load(own.home)?;
     (settings.workspaces, settings.trusted_keys) = (vec![root], Vec::new());
     let server = Server::start(home, settings).await?;
-    let checked = build_and_check(server, &own.home, folder).await?;
-    install::put(&server.home, &checked, false)?;
+    let checked = build_and_check(server, own.home, folder).await?;
+    install::put(server.home, &checked, false)?;
     let manifest = &checked.entry.plugin.manifest;
-    Grants::grant(&server.home, manifest, &checked.pin.sha256, Narrowing::default())?;
+    Grants::grant(server.home, manifest, &checked.pin.sha256, Narrowing::default())?;
     let (total, mut failed) = (cases.len(), 0);
     for Case { tool, args, contains, fails } in cases {
         let output =
@@ -97,15 +97,15 @@ pub(super) async fn test(own: &'static Server, folder: &Path) -> Result<ExitCode
 /// Running servers follow the plugin folder, so installing is reloading. A build that fails leaves the last good one in use.
 pub(super) async fn watch(own: &'static Server, folder: &Path, yes: bool) -> Result<()> {
     ensure!(folder.join("plugin.toml").exists(), "{} has no plugin.toml", folder.display());
-    let mut settings = Settings::load(&own.home)?;
+    let mut settings = Settings::load(own.home)?;
     settings.trusted_keys.clear();
     let server = Server::new(Home::find()?, settings, Vec::new())?;
     loop {
         let built_from = sources(folder);
         let reload = async {
-            let checked = build_and_check(server, &server.home, folder).await?;
-            install::put(&server.home, &checked, true)?;
-            if Grants::load(&server.home)?.terms(&checked.entry.plugin.manifest, &checked.pin.sha256).is_none() {
+            let checked = build_and_check(server, server.home, folder).await?;
+            install::put(server.home, &checked, true)?;
+            if Grants::load(server.home)?.terms(&checked.entry.plugin.manifest, &checked.pin.sha256).is_none() {
                 grant::ask_and_grant(server, &checked.entry.plugin, Narrowing::default(), yes)?;
             }
             print(&add::outcome(server, &checked)?)

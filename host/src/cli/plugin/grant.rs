@@ -90,13 +90,13 @@ pub(super) fn ask_and_grant(
     for host in server.settings.secret_hosts(&manifest.name) {
         print(&format!("Its requests to {host} will carry your secret."))?;
     }
-    if let Some(earlier) = Grants::load(&server.home)?.narrowing(&manifest.name) {
+    if let Some(earlier) = Grants::load(server.home)?.narrowing(&manifest.name) {
         print(&format!("This replaces a grant of only: {}", manifest.granted(earlier).join(", ")))?;
     }
     if narrowing != Narrowing::default() {
         print(&format!("It will get only: {}", manifest.granted(&narrowing).join(", ")))?;
     }
     ensure!(yes || confirm("Grant this?")?, "nothing was granted: confirm at a terminal, or pass --yes");
-    Grants::grant(&server.home, manifest, sha256, narrowing)?;
+    Grants::grant(server.home, manifest, sha256, narrowing)?;
     print("Granted. Running servers take it up by themselves.")
 }

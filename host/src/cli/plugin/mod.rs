@@ -65,7 +65,7 @@ pub(super) enum Command {
 
 impl Command {
     pub(super) async fn run(self, server: &'static Server) -> Result<ExitCode> {
-        let home = &server.home;
+        let home = server.home;
         match self {
             Self::New { name, lang } => build::new_project(&name, lang)?,
             Self::Build { folder } => print(&build::build(home, &folder)?.to_string_lossy())?,
@@ -92,7 +92,7 @@ impl Command {
 }
 
 fn list(server: &Server, catalogue: &Catalogue, json: bool) -> Result<()> {
-    let lock = Lock::load(&Lock::path(&server.home))?;
+    let lock = Lock::load(&Lock::path(server.home))?;
     let source = |entry: &Entry| lock.pin(entry).map(|pin| &pin.source);
     if !json {
         let line = |entry: &std::sync::Arc<Entry>| {

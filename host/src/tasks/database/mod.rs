@@ -69,6 +69,10 @@ impl Database {
         })
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        matches!(self, Self::Shared(_))
+    }
+
     /// No task was ever submitted, so there is nothing to open.
     pub(super) fn is_absent(&self) -> bool {
         matches!(self, Self::Embedded(file) if !file.exists())

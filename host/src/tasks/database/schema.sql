@@ -12,12 +12,15 @@ CREATE TABLE mitten_tasks (
     priority BIGINT NOT NULL,
     lease_key TEXT NOT NULL,
     idempotency_key TEXT NOT NULL,
+    -- 1 if it was begun and is not held, and no other task has had its tree since.
+    paused BIGINT NOT NULL,
     -- JSON.
     contract TEXT NOT NULL,
     progress TEXT NOT NULL
 );
 CREATE INDEX mitten_by_state ON mitten_tasks (state, id);
 CREATE INDEX mitten_ready ON mitten_tasks (priority DESC, id) WHERE state IN ('queued', 'repairing') AND waiting = 0;
+CREATE INDEX mitten_paused ON mitten_tasks (id) WHERE paused = 1;
 CREATE INDEX mitten_by_key ON mitten_tasks (idempotency_key) WHERE idempotency_key <> '';
 
 CREATE TABLE mitten_dependencies (needs BIGINT NOT NULL, task BIGINT NOT NULL, PRIMARY KEY (needs, task));

@@ -19,8 +19,9 @@ pub(crate) use self::plan::{Change, Expect, UMASK};
 pub(crate) use self::recover::recover_all;
 pub(crate) use self::turn::Turn;
 use super::checkpoint::Header;
-use super::{Code, Error, Result, View};
+use super::{Code, Error, Result, View, Workspace};
 
+#[derive(Clone)]
 pub(crate) enum Request {
     Changes(Vec<Change>),
     /// The numbers of the checkpoints to undo.
@@ -34,13 +35,30 @@ pub(crate) struct Receipt {
     pub notes: Vec<String>,
 }
 
+/// What a change set comes to, before anything is touched.
+pub(crate) struct Planned<'a> {
+    pub workspace: &'static Workspace,
+    pub steps: &'a [Step],
+    sources: &'a node::Sources,
+}
+
+impl Planned<'_> {
+    /// One side of a step.
+    pub(crate) fn content(&self, (sha256, size): (&str, u64)) -> Result<Vec<u8>> {
+        let mut bytes = Vec::new();
+        node::source(self.sources, sha256)?
+            .copy_to(sha256, size, &mut bytes, |error| Error::io("The content", error))?;
+        Ok(bytes)
+    }
+}
+
 /// Lands a change set, whole or not at all, if `permit` lets its steps. This blocks on the disk.
 pub(crate) fn commit(
     turn: &mut Turn,
     view: View,
     header: &Header,
     request: Request,
-    permit: impl FnOnce(&[Step]) -> Result<()>,
+    permit: impl FnOnce(&Planned<'_>) -> Result<()>,
 ) -> Result<Receipt> {
     turn.lock()?;
     let (workspace, store) = (turn.workspace, &turn.workspace.checkpoints);
@@ -55,7 +73,7 @@ pub(crate) fn commit(
     if steps.is_empty() {
         return Ok(Receipt { checkpoint: None, steps, notes });
     }
-    permit(&steps)?;
+    permit(&Planned { workspace, steps: &steps, sources: &plan.sources })?;
     let blobs = blobs(&steps, &plan)?;
     store.check_size(blobs.iter().map(|&(_, size, _)| size).sum())?;
     let mut touched = false;

@@ -28,7 +28,7 @@ pub(crate) struct Access {
 }
 
 /// None means that nothing is there.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Step {
     pub path: String,
     pub before: Option<Node>,
@@ -101,6 +101,7 @@ pub(super) fn differ(a: &Option<Node>, b: &Option<Node>) -> bool {
     !same(a, b) || a.as_ref().and_then(Node::mode) != b.as_ref().and_then(Node::mode)
 }
 
+#[derive(Clone)]
 pub(crate) enum Source {
     Bytes(Vec<u8>),
     /// Part of a checkpoint, or a draft.

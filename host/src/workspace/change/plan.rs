@@ -21,6 +21,7 @@ pub(crate) static UMASK: LazyLock<u32> = LazyLock::new(|| {
     mask.bits() as _
 });
 
+#[derive(Clone)]
 pub(crate) enum Change {
     Write { path: String, body: Source, expect: Expect, executable: Option<bool> },
     Transfer { source: String, target: String, overwrite: bool, keep_source: bool },
@@ -38,6 +39,7 @@ impl Change {
     }
 }
 
+#[derive(Clone)]
 pub(crate) enum Expect {
     Anything,
     Nothing,
