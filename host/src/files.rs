@@ -12,7 +12,7 @@ use sha2::{Digest, Sha256};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Stamp {
     pub inode: (u64, u64),
-    size: u64,
+    pub size: u64,
     modified: (i64, i64),
     changed: (i64, i64),
 }
@@ -27,15 +27,32 @@ impl Stamp {
         }
     }
 
+    #[allow(clippy::unnecessary_cast, reason = "the types differ between systems")]
+    pub(crate) fn of_stat(stat: &rustix::fs::Stat) -> Self {
+        Self {
+            inode: (stat.st_dev as u64, stat.st_ino as u64),
+            size: stat.st_size as u64,
+            modified: (stat.st_mtime as i64, stat.st_mtime_nsec as i64),
+            changed: (stat.st_ctime as i64, stat.st_ctime_nsec as i64),
+        }
+    }
+
     pub(crate) fn at(path: &Path) -> Option<Self> {
         fs::metadata(path).ok().map(|meta| Self::of(&meta))
     }
 
     /// None if it has only just changed: on a coarse clock, it could change again and keep its stamp.
-    pub(crate) fn settled(meta: &Metadata) -> Option<Self> {
-        let tick_ms = if meta.ctime_nsec() == 0 { 3000 } else { 30 };
-        let changed_ms = meta.ctime().saturating_mul(1000).saturating_add(meta.ctime_nsec() / 1_000_000);
-        (now_ms().cast_signed().saturating_sub(changed_ms) > tick_ms).then(|| Self::of(meta))
+    pub(crate) fn settled(self) -> Option<Self> {
+        let (seconds, nanoseconds) = self.changed;
+        let changed_ms = seconds.saturating_mul(1000).saturating_add(nanoseconds / 1_000_000);
+        (now_ms().cast_signed().saturating_sub(changed_ms) > if nanoseconds == 0 { 3000 } else { 30 }).then_some(self)
+    }
+
+    /// It leaves out the device, whose number may change when the machine restarts.
+    pub(crate) fn fingerprint(&self) -> u64 {
+        let mut hasher = std::hash::DefaultHasher::new();
+        std::hash::Hash::hash(&(self.inode.1, self.size, self.modified, self.changed), &mut hasher);
+        std::hash::Hasher::finish(&hasher)
     }
 
     /// Whether it is the same file with the same content. Making a hard link changes neither.
@@ -196,7 +213,12 @@ pub(crate) fn printable(text: &str) -> String {
     for letter in text.chars() {
         match letter {
             '\n' | '\t' => safe.push(letter),
-            '\0'..='\x1f' | '\x7f'..='\u{9f}' | '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => {
+            '\0'..='\x1f'
+            | '\x7f'..='\u{9f}'
+            | '\u{200b}'
+            | '\u{202a}'..='\u{202e}'
+            | '\u{2060}'..='\u{2069}'
+            | '\u{e0000}'..='\u{e007f}' => {
                 safe.extend(letter.escape_default());
             }
             _ => safe.push(letter),

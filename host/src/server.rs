@@ -105,6 +105,7 @@ impl Server {
     /// Ends its own calls and commands.
     pub(crate) async fn close(&self) {
         self.results.clear();
+        self.registry.subscribe().borrow().plugins.iter().for_each(|entry| entry.plugin.forget(self));
         self.commands.stop().await;
     }
 

@@ -22,6 +22,7 @@
 
 pub mod changes;
 pub mod client;
+pub mod data;
 pub mod host;
 pub mod http;
 mod output;
@@ -40,6 +41,16 @@ pub mod checkpoints {
     pub use crate::bindings::mitten::plugin::checkpoints::{Checkpoint, Touched, Version, content, paths, recent};
 }
 
+/// What has changed in a workspace since a cursor. Needs `workspace` with `access = "read"`.
+pub mod feed {
+    pub use crate::bindings::mitten::plugin::feed::{Listing, News, Stamped, since, stamp, watch};
+}
+
+/// Jobs on other cores, and steps between calls. Needs `workers`, and a `#[job]` or `#[step]` function.
+pub mod workers {
+    pub use crate::bindings::mitten::plugin::workers::{count, finish, request_step, start};
+}
+
 #[doc(hidden)]
 #[allow(missing_docs, unsafe_code, clippy::undocumented_unsafe_blocks)]
 pub mod bindings {
@@ -56,6 +67,7 @@ pub mod bindings {
 /// What the macros' expansions call.
 #[doc(hidden)]
 pub mod expansion {
+    pub use crate::bindings::mitten::plugin::workers::{input, reply};
     pub use crate::output::finish;
     pub use crate::param::{concat, concat_len, parse};
     pub use serde;

@@ -1,9 +1,13 @@
 // Reads over HTTP, against the same over stdio.
 import assert from "node:assert/strict";
+import { setMaxListeners } from "node:events";
 import { writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { median, sideBySide, timed } from "./measure.mjs";
 import { newFolder, start, startHttp } from "./servers.mjs";
+
+// fetch leaves a listener on the client's signal for each request, until it is collected.
+setMaxListeners(0);
 
 const CLIENTS = 256;
 const content = (number) => `file ${number}\n${"export const item = lookup(key);\n".repeat(60)}`;

@@ -86,6 +86,7 @@ fn a_client_with_no_dialog_is_told_what_the_user_must_run() {
     world.cli_fails(&format!("approve {id} --yes"), "nothing with the id");
 
     client.edit("a", "two", "three");
+    assert_has(&client.edit("a", "two", "four"), "an earlier write waits");
     drop(client);
     assert!(waiting(&world).is_empty());
     world.settings("approve = ['write']\napprovals.timeout_s = 1");
@@ -129,11 +130,11 @@ fn commands_their_input_and_gates_are_approved() {
     world.settings("approve = ['command']");
     let mut client = with_dialog(&world);
     let run = client.begin("run", json!({ "command": "bash", "env": { "A": "b c" }, "wait_s": 0 }));
-    client.agree("A='b c'\nbash");
+    client.agree("env A='b c'\n$ bash");
     let id = word_after(&client.end(run).unwrap(), "id=");
     let write =
         client.begin("process", json!({ "action": "write", "id": id, "input": "echo $A\n", "wait_for": "b c" }));
-    client.agree("type this into `bash`?\n\necho $A");
+    client.agree("type this into `bash`?\n\ninput echo $A");
     client.end(write).unwrap();
 
     let task = client.submit(json!({ "verification_commands": ["touch ran"] }));

@@ -60,11 +60,6 @@ impl Drop for Postgres {
     }
 }
 
-fn random(seed: &mut usize, below: usize) -> usize {
-    *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
-    (*seed >> 33) % below
-}
-
 /// Works until nothing is left. None if its server was killed.
 fn work(world: &World, client: &mut Client, worker: &str, acknowledged: &Mutex<Vec<(Value, &str)>>) -> Option<()> {
     let mut call = |tool: &str, arguments: Value, event: Option<&'static str>| {

@@ -479,6 +479,11 @@ pub(crate) fn eventually(mut holds: impl FnMut() -> bool) {
     }
 }
 
+pub(crate) fn random(seed: &mut usize, below: usize) -> usize {
+    *seed = seed.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+    (*seed >> 33) % below
+}
+
 /// The word after `label`.
 #[track_caller]
 pub(crate) fn word_after(text: &str, label: &str) -> String {

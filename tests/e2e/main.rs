@@ -22,6 +22,7 @@ mod protocol;
 mod reading;
 mod requests;
 mod rewinding;
+mod searching;
 mod serving;
 mod setting_up;
 mod signing_in;

@@ -100,6 +100,8 @@ fn each_way_to_go_remote_is_checked_and_undone() {
         assert_has(&remote.run("remote status").ok(), "refuses a request with no token");
         assert_has(&remote.run("doctor").stdout, "ok      endpoint: https://localhost");
         remote.run("remote start").ok();
+        remote.fails("remote start --mode chat", "fixed at set-up");
+        assert_has(&remote.run("remote status").ok(), "--mode plan");
         remote.fails(&setup, "already set up");
         remote.run("remote off").ok();
         remote.assert_undone(port);
@@ -151,6 +153,7 @@ fn each_clients_configuration_starts_the_server() {
             assert!(remote.contains("https://mitten.test/mcp") && remote.to_lowercase().contains("bearer"), "{remote}");
         }
     }
+    assert_has(&Ran::of(world.mitten(&["print-config"]).env("MITTEN_APPROVE", "write,command")).ok(), "write,command");
     world.cli_fails("print-config claude-desktop --remote", "custom connector");
 }
 

@@ -69,14 +69,15 @@ impl<'a> Flow<'a> {
 
 #[test]
 fn a_grant_is_for_one_server_and_its_secrets_work_once() {
-    let world = World::new();
+    let world = World::with(&[("top", ""), ("sub/a", "")]);
     let flow = Flow::new(&world);
-    let first = flow.exchange(&flow.code("--yes --mode plan"));
+    let first = flow.exchange(&flow.code("--yes --mode plan --workspace sub"));
     let access = first["access_token"].as_str().unwrap();
     assert_has(
         &flow.web.session(access).call("write_file", json!({ "path": "a", "content": "" })).unwrap_err(),
         "plan mode",
     );
+    assert_eq!(flow.web.session(access).call("list_files", json!({})).unwrap(), "a");
     assert_eq!(world.http(&[]).initialize(&bearer(access)).status, 401);
     let second = flow.refresh(&first);
     assert!(flow.opens(&second) && !flow.opens(&first));

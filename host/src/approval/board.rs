@@ -25,8 +25,9 @@ pub(crate) struct Request {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Answer {
     pub is_yes: bool,
-    /// For a client: the most that it may do.
+    /// For a client: the most that it may do, and where.
     pub mode: Option<Mode>,
+    pub workspaces: Vec<PathBuf>,
     /// Of the request that the user saw.
     sha256: String,
 }
@@ -111,10 +112,10 @@ impl Pending {
         all
     }
 
-    pub(crate) fn answer(&self, is_yes: bool, mode: Option<Mode>) -> Result<()> {
+    pub(crate) fn answer(&self, is_yes: bool, mode: Option<Mode>, workspaces: Vec<PathBuf>) -> Result<()> {
         let is_open = !files::is_abandoned(&self.path) && self.request.expires_ms > files::now_ms();
         ensure!(is_open, "{} is no longer waiting, so nothing was approved", self.id);
-        let answer = serde_json::to_vec(&Answer { is_yes, mode, sha256: self.sha256.clone() })?;
+        let answer = serde_json::to_vec(&Answer { is_yes, mode, workspaces, sha256: self.sha256.clone() })?;
         Ok(files::replace(&self.path.with_extension("answer"), &answer)?)
     }
 }

@@ -8,10 +8,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-use tokio::sync::{Mutex, OwnedMutexGuard, Semaphore};
+use tokio::sync::{Mutex, OwnedMutexGuard};
 
 use self::board::{Posted, Refusals, Request};
-pub(crate) use self::preview::{of_changes, of_command};
+pub(crate) use self::preview::{marked, of_changes, of_command};
 use crate::files;
 use crate::policy::Caller;
 use crate::server::Server;
@@ -21,8 +21,8 @@ use crate::tools::line::{Asked, Line, Message};
 const MAX_IN_CLIENT: usize = 12_000;
 const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Each waiting call may hold an instance.
-static WAITERS: Semaphore = Semaphore::const_new(64);
+/// For one caller. Each waiting call may hold an instance.
+const MAX_WAITING: usize = 24;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -42,7 +42,11 @@ pub(crate) struct Shown {
 
 /// One prompt of each kind at a time.
 #[derive(Default)]
-pub(crate) struct Approvals([Arc<Mutex<()>>; 4]);
+pub(crate) struct Approvals {
+    turns: [Arc<Mutex<()>>; 4],
+    /// Each waiting call holds a clone.
+    waiting: Arc<()>,
+}
 
 /// A yes. The next prompt of its kind waits until it is dropped.
 pub(crate) struct Approval(#[expect(dead_code, reason = "it is held")] OwnedMutexGuard<()>);
@@ -63,8 +67,11 @@ pub(crate) async fn ask(
     is_settled: impl Fn() -> bool,
 ) -> Result<Approval, String> {
     let (settings, name) = (&server.settings.approvals, kind.name());
-    let _waiting =
-        WAITERS.try_acquire().map_err(|_| "Too many calls are waiting for the user's approval. Try again later.")?;
+    let waiting = server.approvals.waiting.clone();
+    if Arc::strong_count(&waiting) > MAX_WAITING {
+        return Err("Too many calls are waiting for the user's approval. Try again when they have answered.".into());
+    }
+    let has_dialog = settings.in_client && line.abilities.answers.contains(&Asked::Elicitation);
     let (_pause, time) = (line.pause(), Duration::from_secs(settings.timeout_s.into()));
     let unanswered = || {
         format!(
@@ -73,9 +80,13 @@ pub(crate) async fn ask(
         )
     };
     let failed = |error: anyhow::Error| format!("The user cannot be asked, so nothing was done: {error:#}.");
-    let turn = tokio::time::timeout(time, server.approvals.0[kind as usize].clone().lock_owned())
-        .await
-        .map_err(|_| unanswered())?;
+    let turn = server.approvals.turns[kind as usize].clone();
+    if !has_dialog && turn.try_lock().is_err() {
+        line.send(Message::Stalled(format!(
+            "Nothing is done yet: an earlier {name} waits for the user, who can run: mitten approve\n"
+        )));
+    }
+    let turn = tokio::time::timeout(time, turn.lock_owned()).await.map_err(|_| unanswered())?;
     let refused = |until_ms: u64| {
         let until = files::timestamp(until_ms.cast_signed());
         format!(
@@ -100,8 +111,7 @@ pub(crate) async fn ask(
     };
     let in_client = async {
         let message = format!("{}\n\n{}", request.summary, request.detail);
-        if settings.in_client && line.abilities.answers.contains(&Asked::Elicitation) && message.len() <= MAX_IN_CLIENT
-        {
+        if has_dialog && message.len() <= MAX_IN_CLIENT {
             let field = json!({ "approve": { "type": "boolean", "title": "Approve", "default": true } });
             let params = json!({ "message": message, "requestedSchema": { "type": "object", "properties": field, "required": ["approve"] } });
             // The key cannot be known beforehand, so no answer can come before the question.
@@ -109,7 +119,7 @@ pub(crate) async fn ask(
             if let Ok(answers) = line.ask([(key.clone(), (Asked::Elicitation, params))].into()).await {
                 let answer = answers.get(&key).unwrap_or_default();
                 match answer["action"].as_str() {
-                    Some("accept") => return Some(answer["content"].get("approve").is_none_or(|it| *it == true)),
+                    Some("accept") => return answer["content"]["approve"].as_bool(),
                     Some("decline") => return Some(false),
                     _ => return None,
                 }

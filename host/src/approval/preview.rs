@@ -50,18 +50,34 @@ fn diff(old: &[u8], new: &[u8]) -> String {
     let input = InternedInput::new(old.as_str(), new.as_str());
     let mut diff = Diff::compute(Algorithm::Myers, &input);
     diff.postprocess_lines(&input);
-    diff.unified_diff(&BasicLineDiffPrinter(&input.interner), UnifiedDiffConfig::default(), &input).to_string()
+    let shown =
+        diff.unified_diff(&BasicLineDiffPrinter(&input.interner), UnifiedDiffConfig::default(), &input).to_string();
+    shown
+        + if old.ends_with('\n') && !new.is_empty() && !new.ends_with('\n') {
+            "\\ No newline at end of file\n"
+        } else {
+            ""
+        }
+}
+
+/// With a mark on each line, no part can pass for another, and blank lines cannot push one out of sight.
+pub(crate) fn marked(mark: &str, text: &str) -> String {
+    let lines: Vec<_> = text.split_terminator('\n').collect();
+    let run = |run: &[&str]| {
+        if run.len() > 1 { format!("[{} blank lines]\n", run.len()) } else { format!("{mark} {}\n", run[0]) }
+    };
+    lines.chunk_by(|one, next| one.trim().is_empty() && next.trim().is_empty()).map(run).collect()
 }
 
 pub(crate) fn of_command(plugin: &str, command: &Command, folder: &Path) -> Shown {
     let mut detail: String =
-        command.variables.iter().map(|(name, value)| format!("{}={}\n", shell_word(name), shell_word(value))).collect();
+        command.variables.iter().map(|(name, value)| marked("env", &format!("{name}={}", shell_word(value)))).collect();
     detail += &match (command.program.as_str(), &command.arguments[..]) {
-        ("bash", [flag, line]) if flag == "-c" => line.clone(),
-        (program, arguments) => arguments.iter().fold(shell_word(program), |line, word| line + " " + &shell_word(word)),
+        ("bash", [flag, line]) if flag == "-c" => marked("$", line),
+        (program, arguments) => {
+            marked("$", &arguments.iter().fold(shell_word(program), |line, word| line + " " + &shell_word(word)))
+        }
     };
-    if !command.input.is_empty() {
-        detail += &format!("\n\nWith this input:\n{}", String::from_utf8_lossy(&command.input));
-    }
+    detail += &marked("input", &String::from_utf8_lossy(&command.input));
     Shown { summary: format!("Let {plugin} run this in {}?", folder.display()), detail }
 }

@@ -94,6 +94,7 @@ struct Code {
     sha256: String,
     asked: Asked,
     mode: Mode,
+    roots: Vec<PathBuf>,
     until: Instant,
     is_used: bool,
     /// The id of the token that it bought.
@@ -183,7 +184,16 @@ impl Issuer {
             let (mode, mut codes) =
                 (answer.mode.unwrap_or(Mode::Build).min(self.server.settings.mode), self.codes.lock());
             codes.retain(|code| code.until + ACCESS_TIME > Instant::now());
-            codes.push(Code { sha256, asked, mode, until: Instant::now() + CODE_TIME, is_used: false, token: None });
+            let roots = if answer.workspaces.is_empty() { self.roots() } else { answer.workspaces };
+            codes.push(Code {
+                sha256,
+                asked,
+                mode,
+                roots,
+                until: Instant::now() + CODE_TIME,
+                is_used: false,
+                token: None,
+            });
         }
         Ok(Consent::Decided(url))
     }
@@ -223,7 +233,7 @@ impl Issuer {
         let challenge = BASE64_URL_SAFE_NO_PAD.encode(Sha256::digest(&request.code_verifier));
         ensure!(same(&challenge, &asked.code_challenge), Denial("invalid_grant", "The code_verifier is wrong."));
         // It is for what the user was shown, even if a later server has more.
-        let (mut token, _) = Token::new(Some(code.mode), self.roots(), None);
+        let (mut token, _) = Token::new(Some(code.mode), code.roots.clone(), None);
         let client_sha256 = files::sha256(request.client_id.as_bytes());
         let grant = Grant {
             resource: resource(base),

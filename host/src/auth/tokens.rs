@@ -141,7 +141,7 @@ impl Keyring {
     }
 
     pub(crate) fn now(&self) -> Result<Arc<Tokens>> {
-        let (mut known, stamp) = (self.known.lock(), self.path.metadata().ok().and_then(|meta| Stamp::settled(&meta)));
+        let (mut known, stamp) = (self.known.lock(), Stamp::at(&self.path).and_then(Stamp::settled));
         if stamp.is_none() || stamp != known.0 {
             *known = (stamp, Arc::new(stored::load(&self.path)?));
         }

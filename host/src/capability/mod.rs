@@ -4,11 +4,14 @@
 mod changes;
 mod checkpoints;
 mod client;
+mod data;
+mod feed;
 mod host;
 mod http;
 mod process;
 mod tools;
 mod wasi_files;
+mod workers;
 mod workspace;
 
 use wasmtime::Engine;
@@ -34,6 +37,7 @@ pub(crate) mod bindings {
             "mitten:plugin/process.wait": async | trappable,
             "mitten:plugin/process.write": async | trappable,
             "mitten:plugin/process.stop": async | trappable,
+            "mitten:plugin/workers.finish": async | trappable,
             "mitten:plugin/tools": async | trappable,
             default: trappable,
         },
@@ -41,6 +45,8 @@ pub(crate) mod bindings {
         with: {
             "mitten:plugin/workspace.file": super::workspace::OpenFile,
             "mitten:plugin/changes.draft": super::changes::Draft,
+            "mitten:plugin/data.stored": super::data::Stored,
+            "mitten:plugin/data.writer": super::data::Writer,
         },
     });
 

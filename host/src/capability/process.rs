@@ -84,8 +84,11 @@ impl Guest {
         if !bytes.is_empty() {
             let summary =
                 |plugin: &str| format!("Let {plugin} type this into `{}`?", one_line(&process.status().label, 100));
-            self.approve(|plugin| Shown { summary: summary(plugin), detail: String::from_utf8_lossy(bytes).into() })
-                .await?;
+            self.approve(|plugin| Shown {
+                summary: summary(plugin),
+                detail: approval::marked("input", &String::from_utf8_lossy(bytes)),
+            })
+            .await?;
         }
         process.write(bytes, close).await
     }
@@ -101,6 +104,7 @@ impl Guest {
             view.resolve(&command.folder, true).and_then(|place| view.open_folder(&place).map(|_| place.absolute()));
         let folder = folder.context("The working folder")?;
         self.approve(|plugin| approval::of_command(plugin, &command, &folder)).await?;
+        ensure!(crate::files::real(&folder) == folder, "The working folder has become a link, so nothing was started");
         server.commands.listen_on(&self.scope.call);
         let process = server.commands.start(server, owner, Spec { folder, command })?;
         Ok(self.scope.started.0.push_mut(process).id.clone())

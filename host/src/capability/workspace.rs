@@ -12,7 +12,7 @@ use crate::policy::Access::Read;
 use crate::runtime::Guest;
 use crate::workspace::{self, Code, Error, Kind, Place, hash_file, read_at};
 
-const MAX_READ: u32 = 16 << 20;
+pub(super) const MAX_READ: u32 = 16 << 20;
 /// Hashing more than this moves to a thread that may block.
 const INLINE_HASH: u64 = 1 << 20;
 
@@ -21,7 +21,7 @@ pub struct OpenFile {
     place: Place,
     file: Arc<File>,
     /// As it was when it was opened. Its size bounds every read, so a growing log holds still.
-    meta: Metadata,
+    pub(super) meta: Metadata,
 }
 
 impl OpenFile {

@@ -6,12 +6,12 @@ use anyhow::{Context, Result, ensure};
 use clap::Args;
 use serde_json::{Value, json};
 
-use super::{confirm, print};
+use super::{Serving, confirm, print};
 use crate::approval::Kind;
 use crate::approval::board::{Pending, Refusals};
 use crate::files::{self, one_line};
-use crate::policy::{Allowed, Mode, Refused, Wish};
-use crate::settings::Home;
+use crate::policy::{Allowed, Refused, Wish};
+use crate::settings::{Home, Settings};
 
 #[derive(Args)]
 pub(super) struct Approve {
@@ -38,8 +38,8 @@ enum Item {
 }
 
 impl Approve {
-    /// `mode`: the most that a client which is let in may do.
-    pub(super) fn run(self, home: &Home, mode: Option<Mode>) -> Result<()> {
+    /// `serving`: the most that a client which is let in may have.
+    pub(super) fn run(self, home: &Home, serving: &Serving) -> Result<()> {
         if self.lift {
             return Refusals::lift(home).and_then(|()| print("No refusal stands now."));
         }
@@ -62,7 +62,7 @@ impl Approve {
                 self.yes || self.deny || io::stdin().is_terminal(),
                 "nothing was approved. Answer at a terminal, or pass --yes or --deny"
             );
-            return item.answer(home, self.yes || !self.deny && confirm("Approve?")?, mode);
+            return item.answer(home, self.yes || !self.deny && item.confirm()?, serving);
         }
         for (what, until_ms) in Refusals::all(home)? {
             print(&format!(
@@ -74,7 +74,7 @@ impl Approve {
             item.show()?;
             // A stranger can ask to sign in too. The id from the browser is what tells the user's own request apart.
             if io::stdin().is_terminal() && item.describe()["kind"] != Kind::Client.name() {
-                item.answer(home, confirm("Approve?")?, mode)?;
+                item.answer(home, item.confirm()?, serving)?;
             } else {
                 print("To answer: mitten approve ID [--yes or --deny]\n\n")?;
             }
@@ -107,12 +107,27 @@ impl Item {
         print(&format!("{id}, from {caller}: {summary}\n    {}", detail.trim_end().replace('\n', "\n    ")))
     }
 
-    fn answer(&self, home: &Home, is_yes: bool, mode: Option<Mode>) -> Result<()> {
+    /// Its start may have scrolled away.
+    fn confirm(&self) -> Result<bool> {
+        let item = self.describe();
+        let detail = item["detail"].as_str().unwrap_or_default();
+        confirm(&format!("Approve all {} lines ({} bytes) above?", detail.lines().count(), detail.len()))
+    }
+
+    fn answer(&self, home: &Home, is_yes: bool, serving: &Serving) -> Result<()> {
+        let (mode, workspaces) = (serving.mode, Settings::roots_of(&serving.workspace)?);
+        if self.describe()["kind"] != Kind::Client.name() {
+            serving.refuse("they narrow only a client's sign-in")?;
+        }
         match self {
-            Self::Waiting(pending) => pending.answer(is_yes, mode)?,
+            Self::Waiting(pending) => pending.answer(is_yes, mode, workspaces)?,
             Self::Host(host) if is_yes => _ = Allowed::update(home, |allowed| allowed.hosts.insert(host.clone()))?,
             Self::Host(host) => Refused::forget(home, &Wish::Host(host.clone()))?,
         }
-        print(if is_yes { "Approved." } else { "Refused." })
+        print(&if is_yes {
+            format!("Approved{}.", mode.map(|mode| format!(", in {mode} mode at most")).unwrap_or_default())
+        } else {
+            "Refused.".into()
+        })
     }
 }

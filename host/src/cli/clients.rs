@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use serde_json::{Value, json};
 
@@ -46,18 +46,31 @@ pub(super) struct Launch {
 }
 
 impl Launch {
-    /// Clients start a server in any folder, so the workspace is named unless the settings do that.
-    pub(super) fn new(command: &str, settings: &Settings, serving: &Serving) -> Result<Self> {
+    /// A server is started in any folder and with any variables, so what narrows it now is spelled out.
+    /// `follows_file`: what only `config.toml` says is left to it.
+    pub(super) fn new(command: &str, settings: &Settings, serving: &Serving, follows_file: bool) -> Result<Self> {
         let mut arguments = vec![command.to_owned()];
         let is_from_file = serving.workspace.is_empty()
             && std::env::var_os("MITTEN_WORKSPACE").is_none()
             && !settings.workspaces.is_empty();
-        for root in settings.roots()?.iter().filter(|_| !is_from_file) {
+        for root in settings.roots()?.iter().filter(|_| !(follows_file && is_from_file)) {
             arguments.extend(["--workspace".into(), root.to_string_lossy().into()]);
         }
-        arguments.extend(serving.mode.iter().flat_map(|mode| ["--mode".into(), mode.to_string()]));
+        let mode = if follows_file { serving.mode } else { Some(settings.mode) };
+        arguments.extend(mode.iter().flat_map(|mode| ["--mode".into(), mode.to_string()]));
+        ensure!(
+            !std::env::var("MITTEN_TASKS_DATABASE").is_ok_and(|url| !url.is_empty()),
+            "MITTEN_TASKS_DATABASE may hold a password, so it is not copied: put it in config.toml"
+        );
         let home = crate::settings::Home::chosen()?.map(|home| ("MITTEN_HOME".into(), json!(home)));
-        Ok(Self { program: std::env::current_exe()?, arguments, variables: home.into_iter().collect() })
+        Ok(Self {
+            program: std::env::current_exe()?,
+            arguments,
+            variables: home
+                .into_iter()
+                .chain(Settings::variables().map(|(name, value)| (name, value.into())))
+                .collect(),
+        })
     }
 }
 
@@ -73,14 +86,19 @@ impl PrintConfig {
             if http.public_url.is_empty() { format!("http://{}", http.listen) } else { http.public_url.clone() };
         let url = self.url.or((self.remote || self.oauth).then(|| usual.parse()).transpose()?);
         let url = url.map(|url| if url.path() == "/" { url.join("mcp") } else { Ok(url) }).transpose()?;
+        ensure!(
+            url.as_ref().is_none_or(|url| ["http", "https"].contains(&url.scheme())),
+            "--url must start with https:// or http://"
+        );
+        url.iter().try_for_each(|_| serving.refuse("narrow the token instead, with `mitten token create`"))?;
         let config = match &url {
-            None => client.local(Launch::new("stdio", server.settings, serving)?),
+            None => client.local(Launch::new("stdio", server.settings, serving, true)?),
             Some(url) => client.remote(url.as_str(), !self.oauth)?,
         };
         print(&if client == Client::Codex { toml::to_string(&config)? } else { format!("{config:#}") })?;
         self.client.inspect(|client| eprintln!("Merge this into {}.", client.file()));
         if url.is_some() && !self.oauth && config.to_string().contains(TOKEN) {
-            eprintln!("Start the client with {TOKEN} set to a token from: mitten token create NAME");
+            eprintln!("Start the client with {TOKEN} set to a token. `mitten token create NAME` makes one.");
         }
         Ok(())
     }
@@ -133,7 +151,7 @@ impl Client {
             Self::Gemini => (json!({ "httpUrl": url }), format!("${{{TOKEN}}}")),
             Self::ClaudeDesktop => {
                 bail!(
-                    "Claude Desktop takes no remote server in its file. Under Settings, Connectors, add a custom connector with the public URL {url}. It signs in by OAuth"
+                    "Claude Desktop takes no remote server in its file. Under Settings, Connectors, add a custom connector with your public URL (`mitten remote setup` makes one). It signs in by OAuth"
                 )
             }
         };

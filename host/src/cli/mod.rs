@@ -111,7 +111,7 @@ pub(crate) fn run() -> Result<ExitCode> {
     let command = match command.unwrap_or(Command::Stdio) {
         // Taking access away must work even when the settings are broken.
         Command::Token(command) => return command.run(&home, serving).map(|()| ExitCode::SUCCESS),
-        Command::Approve(approve) => return approve.run(&home, serving.mode).map(|()| ExitCode::SUCCESS),
+        Command::Approve(approve) => return approve.run(&home, &serving).map(|()| ExitCode::SUCCESS),
         other => other,
     };
     let mut settings = serving.over(Settings::load(&home)?);
@@ -166,6 +166,15 @@ impl Command {
 }
 
 impl Serving {
+    /// For a command on which these flags would have no effect.
+    fn refuse(&self, remedy: &str) -> Result<()> {
+        anyhow::ensure!(
+            self.workspace.is_empty() && self.mode.is_none(),
+            "--workspace and --mode do nothing here: {remedy}"
+        );
+        Ok(())
+    }
+
     fn over(&self, mut settings: Settings) -> Settings {
         let variable = std::env::var_os("MITTEN_WORKSPACE").filter(|paths| !paths.is_empty());
         if !self.workspace.is_empty() {

@@ -138,7 +138,7 @@ impl Endpoint {
             return Ok(());
         }
         if tenant.sessions.sessions.read().await.len() >= self.server.settings.http.max_sessions as usize {
-            return stop(StatusCode::TOO_MANY_REQUESTS, "This token has http.max_sessions open. End one with DELETE.");
+            return Err(too_often("This token has http.max_sessions open. End one with DELETE.", 60));
         }
         let mut total = 0;
         for each in self.tenants.all() {

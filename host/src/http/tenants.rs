@@ -60,7 +60,8 @@ impl Tenants {
         let caller = Arc::new(Caller { name: format!("token {name}"), mode, token: token.id.clone() });
         let (ended, mut sessions) = (CancellationToken::new(), LocalSessionManager::default());
         sessions.session_config.keep_alive = Some(Duration::from_secs(settings.session_idle_s.into()));
-        sessions.session_config.sse_retry = None;
+        // It would keep every answer for a minute, for a client that never asks again.
+        (sessions.session_config.sse_retry, sessions.session_config.completed_cache_ttl) = (None, Duration::ZERO);
         // `site` and `endpoint` have checked the host and the size.
         let config = StreamableHttpServerConfig::default()
             .disable_allowed_hosts()

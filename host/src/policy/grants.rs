@@ -92,7 +92,7 @@ impl Grants {
 fn covers(granted: &str, asked: &str) -> bool {
     match (granted.split_once(':'), asked.split_once(':')) {
         (Some(("workspace", "write")), Some(("workspace", _))) => true,
-        (Some((kind @ ("time_s" | "memory_mb"), most)), Some((other, wanted))) if kind == other => {
+        (Some((kind @ ("time_s" | "memory_mb" | "data"), most)), Some((other, wanted))) if kind == other => {
             most.parse::<u32>().ok() >= wanted.parse().ok()
         }
         _ => granted == asked,

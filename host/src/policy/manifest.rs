@@ -31,6 +31,9 @@ pub(crate) struct Manifest {
     /// Tools that share one instance, which lives on between calls.
     #[serde(default)]
     pub resident: Vec<String>,
+    /// The resident remembers nothing of a caller, so those with the same workspaces and mode can share it.
+    #[serde(default)]
+    pub share_resident: bool,
     /// Tools that keep no state, and so may save time by running in a used instance.
     #[serde(default)]
     pub reusable: Vec<String>,
@@ -44,6 +47,8 @@ pub(crate) struct Capabilities {
     process: Option<Process>,
     http: Option<Http>,
     client: Option<Client>,
+    workers: Option<Workers>,
+    data: Option<Data>,
 }
 
 #[derive(Debug, PartialEq, Deserialize)]
@@ -79,6 +84,19 @@ struct Http {
 #[serde(deny_unknown_fields)]
 struct Client {
     asks: Vec<String>,
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Workers {
+    why: String,
+}
+
+#[derive(Debug, PartialEq, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Data {
+    mb: u32,
     why: String,
 }
 
@@ -183,7 +201,8 @@ impl Manifest {
 
     /// The interfaces that it may import.
     pub(crate) fn interfaces(&self) -> impl Iterator<Item = &'static str> {
-        let all = ["host", "workspace", "checkpoints", "changes", "tools", "process", "client"];
+        let all =
+            ["host", "workspace", "checkpoints", "changes", "tools", "process", "client", "feed", "workers", "data"];
         all.into_iter().filter(|name| self.check_import(&Self::import_name(name)).is_ok())
     }
 
@@ -193,6 +212,10 @@ impl Manifest {
 
     pub(crate) fn may_call(&self, tool: &str) -> bool {
         self.capabilities.tools.as_ref().is_some_and(|tools| tools.names.iter().any(|name| name == tool))
+    }
+
+    pub(crate) fn data_mb(&self) -> Option<u32> {
+        self.capabilities.data.as_ref().map(|data| data.mb)
     }
 
     pub(crate) fn may_ask(&self, kind: &str) -> bool {
@@ -244,6 +267,12 @@ impl Manifest {
         for (kind, what) in CLIENT_ASKS.into_iter().filter(|(kind, _)| self.may_ask(kind)) {
             ask(format!("client:{kind}"), what.into(), self.capabilities.client.as_ref().map(|client| &client.why));
         }
+        if let Some(Workers { why }) = &self.capabilities.workers {
+            ask("workers:all".into(), "Use every core, and go on working between calls".into(), Some(why));
+        }
+        if let Some(Data { mb, why }) = &self.capabilities.data {
+            ask(format!("data:{mb}"), format!("Keep up to {mb} MB of its own files"), Some(why));
+        }
         if let Some(seconds) = self.limits.time_s {
             ask(format!("time_s:{seconds}"), format!("Run for up to {seconds} s in a call"), None);
         }
@@ -268,10 +297,12 @@ impl Manifest {
         );
         let (declared, needed) = match interface {
             "types" | "host" => return Ok(()),
-            "workspace" | "checkpoints" => (self.workspace_access().is_some(), "workspace"),
+            "workspace" | "checkpoints" | "feed" => (self.workspace_access().is_some(), "workspace"),
             "changes" => (self.workspace_access() == Some(Access::Write), "workspace with access = \"write\""),
             "process" => (self.may_run(None), "process"),
             "client" => (self.capabilities.client.is_some(), "client"),
+            "workers" => (self.capabilities.workers.is_some(), "workers"),
+            "data" => (self.data_mb().is_some(), "data"),
             "tools" => (self.capabilities.tools.is_some(), "tools"),
             _ => bail!("it imports {import}, which mitten does not provide"),
         };
@@ -285,10 +316,13 @@ pub(crate) fn capability_of_import(import: &str) -> Option<&'static str> {
     match import.split('@').next()? {
         "mitten:plugin/workspace"
         | "mitten:plugin/checkpoints"
+        | "mitten:plugin/feed"
         | "mitten:plugin/changes"
         | "wasi:filesystem/preopens" => Some("workspace"),
         "mitten:plugin/tools" => Some("tool"),
         "mitten:plugin/client" => Some("client"),
+        "mitten:plugin/workers" => Some("workers"),
+        "mitten:plugin/data" => Some("data"),
         "mitten:plugin/process" => Some("process"),
         "wasi:http/outgoing-handler" => Some("http"),
         "wasi:sockets/instance-network" => Some("sockets (never granted)"),

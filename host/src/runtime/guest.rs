@@ -1,7 +1,7 @@
 //! The host's side of one instance.
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use tokio::sync::OwnedSemaphorePermit;
 use wasmtime::component::ResourceTable;
@@ -9,8 +9,8 @@ use wasmtime::{Engine, Store};
 use wasmtime_wasi::{WasiCtx, WasiCtxView, WasiView};
 use wasmtime_wasi_http::WasiHttpCtx;
 
-use super::Plugin;
 use super::limits::{MAX_HANDLES, MAX_TRANSFER, MemoryCap, Tail};
+use super::{Jobs, Plugin};
 use crate::capability::{Reports, Requests, Started, Writing};
 use crate::policy::{Access, Authority, Mode};
 use crate::tools::Call;
@@ -22,6 +22,8 @@ pub(crate) struct Guest {
     pub http: WasiHttpCtx,
     /// The place behind each WASI descriptor and folder stream, by its index in the table.
     pub places: HashMap<u32, Place>,
+    /// The bytes of the data files that it is writing.
+    pub unsaved: u64,
     pub(super) stderr: Tail,
     wasi: WasiCtx,
     pub(super) memory: MemoryCap,
@@ -31,7 +33,10 @@ pub(crate) struct Guest {
 pub(crate) struct Scope {
     pub call: Call,
     pub authority: Authority,
+    /// Weak, as the plugin owns the instances that are kept.
+    pub(super) plugin: Weak<Plugin>,
     pub settings: Arc<str>,
+    pub jobs: Jobs,
     pub reports: Reports,
     pub writing: Writing,
     pub started: Started,
@@ -42,10 +47,12 @@ pub(crate) struct Scope {
 }
 
 impl Scope {
-    pub(super) fn new(plugin: &Plugin, mode: Option<Mode>, call: Call) -> Self {
+    pub(super) fn new(plugin: &Arc<Plugin>, mode: Option<Mode>, call: Call) -> Self {
         Self {
             authority: Authority { granted: plugin.manifest.clone(), narrowing: plugin.narrowing.clone(), mode },
+            plugin: Arc::downgrade(plugin),
             settings: plugin.settings.clone(),
+            jobs: Jobs::default(),
             reports: Reports::default(),
             writing: Writing::default(),
             started: Started::default(),
@@ -76,12 +83,13 @@ impl Scope {
 }
 
 impl Guest {
-    /// Lets go of what belongs to the call that has ended, before the instance is kept.
-    pub(super) fn end_call(&mut self) {
+    /// Lets go of what belongs to the call that has ended, before the instance is kept. Returns whether it wants a step.
+    pub(super) fn end_call(&mut self) -> bool {
         self.scope.writing = Writing::default();
         self.scope.started.let_live();
         self.scope.slot = None;
         self.stderr.clear();
+        std::mem::take(&mut self.scope.jobs).wants_step
     }
 
     /// It inherits nothing: no stdio, no environment, no network.
@@ -104,6 +112,7 @@ impl Guest {
             table,
             http: WasiHttpCtx::new(),
             places: HashMap::new(),
+            unsaved: 0,
             stderr,
             wasi: wasi.build(),
             memory: MemoryCap::new(memory),

@@ -1,5 +1,5 @@
-//! Which instance a call gets. By default it is a fresh one. Callers never share one that is kept,
-//! as it remembers what it was allowed to see.
+//! Which instance a call gets. By default it is a fresh one. Callers share one that is kept only if
+//! its manifest says so and they may see the same, as it remembers what it was allowed to see.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use tokio::sync::OwnedMutexGuard;
 use wasmtime::Store;
 
-use super::Guest;
+use super::{Guest, Plugin, jobs};
 use crate::capability::bindings;
-use crate::policy::{Caller, Manifest};
+use crate::policy::{Caller, Manifest, Mode};
+use crate::server::Server;
+use crate::tools::Call;
 
 const MAX_SPARES: usize = 4;
 /// An instance's memory never shrinks, so one that grew is not worth keeping.
@@ -28,12 +30,18 @@ pub(super) enum Exports {
     Plain(wasmtime::component::Instance),
 }
 
-type Resident = tokio::sync::Mutex<Option<Box<Instance>>>;
+#[derive(Default)]
+pub(super) struct Resident {
+    pub instance: Arc<tokio::sync::Mutex<Option<Box<Instance>>>>,
+    /// Held while its steps are being run.
+    pub stepping: Arc<tokio::sync::Mutex<()>>,
+}
 
 /// One plugin's instances between calls.
 #[derive(Default)]
 pub(super) struct Instances {
-    residents: Mutex<HashMap<Arc<Caller>, Arc<Resident>>>,
+    /// By the address of a server, which has one caller, or of its workspaces.
+    residents: Mutex<HashMap<(usize, Mode), Arc<Resident>>>,
     /// Oldest first.
     spares: Mutex<Vec<(Arc<Caller>, Box<Instance>)>>,
 }
@@ -47,16 +55,25 @@ pub(super) struct Lease<'a> {
 enum Home<'a> {
     Nowhere,
     Spares(&'a Instances),
-    Resident(OwnedMutexGuard<Option<Box<Instance>>>),
+    Resident(OwnedMutexGuard<Option<Box<Instance>>>, Arc<Resident>),
 }
 
 impl Instances {
-    pub(super) async fn lease(&self, manifest: &Manifest, tool: &str, caller: &Arc<Caller>) -> Lease<'_> {
+    pub(super) fn forget(&self, server: &Server) {
+        self.residents.lock().retain(|&(owner, _), _| owner != std::ptr::from_ref(server).addr());
+    }
+
+    pub(super) async fn lease(&self, manifest: &Manifest, tool: &str, Call { server, caller, .. }: &Call) -> Lease<'_> {
         let names = |tools: &[String]| tools.iter().any(|name| name == tool);
         if names(&manifest.resident) {
-            let resident = self.residents.lock().entry(caller.clone()).or_default().clone();
-            let mut resident = resident.lock_owned().await;
-            Lease { instance: resident.take(), home: Home::Resident(resident) }
+            let owner = if manifest.share_resident {
+                server.workspaces.as_ptr().addr()
+            } else {
+                std::ptr::from_ref(*server).addr()
+            };
+            let resident = self.residents.lock().entry((owner, caller.mode)).or_default().clone();
+            let mut held = resident.instance.clone().lock_owned().await;
+            Lease { instance: held.take(), home: Home::Resident(held, resident) }
         } else if names(&manifest.reusable) {
             let mut spares = self.spares.lock();
             let latest = spares.iter().rposition(|(owner, _)| owner == caller);
@@ -68,11 +85,14 @@ impl Instances {
 }
 
 impl Lease<'_> {
-    pub(super) fn give_back(self, mut instance: Box<Instance>) {
+    pub(super) fn give_back(self, plugin: &Arc<Plugin>, mut instance: Box<Instance>) {
         let guest = instance.store.data_mut();
-        guest.end_call();
+        let wants_step = guest.end_call();
         match self.home {
-            Home::Resident(mut resident) => *resident = Some(instance),
+            Home::Resident(mut held, resident) => {
+                wants_step.then(|| jobs::keep_stepping(plugin, &resident, &guest.scope.call));
+                *held = Some(instance);
+            }
             Home::Spares(instances) if guest.memory.used <= MAX_SPARE_MEMORY => {
                 let mut spares = instances.spares.lock();
                 spares.push((guest.scope.call.caller.clone(), instance));

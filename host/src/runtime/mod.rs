@@ -3,6 +3,7 @@
 pub(crate) mod compile;
 mod guest;
 mod instances;
+mod jobs;
 mod limits;
 mod ticker;
 mod values;
@@ -20,6 +21,7 @@ use wasmtime::{Engine, Store};
 pub(crate) use self::compile::Origin;
 pub(crate) use self::guest::{Guest, Scope};
 use self::instances::{Exports, Instance, Instances};
+pub(crate) use self::jobs::Jobs;
 use self::ticker::Ticker;
 pub(crate) use self::values::snake;
 use crate::audit_log::Trail;
@@ -109,6 +111,10 @@ impl Plugin {
         }))
     }
 
+    pub(crate) fn forget(&self, server: &crate::server::Server) {
+        self.instances.forget(server);
+    }
+
     /// An added plugin's error names it, as the call may have come through a batch or another plugin.
     /// It also says what the plugin was denied, which WASI tells it only as a code.
     fn sign(&self, mut output: Output, trail: &Trail) -> Output {
@@ -132,10 +138,9 @@ impl Runtime {
     /// The threads that take over whatever does not finish at once.
     pub(crate) fn workers(&self) -> &tokio::runtime::Runtime {
         self.workers.get_or_init(|| {
-            let threads = std::thread::available_parallelism().map_or(2, |cores| cores.get().clamp(2, 16));
             let mut builder = tokio::runtime::Builder::new_multi_thread();
             // A guest yields once a tick, so timers must be looked at after every yield.
-            builder.worker_threads(threads).event_interval(1).global_queue_interval(1).enable_all();
+            builder.worker_threads(Jobs::at_once()).event_interval(1).global_queue_interval(1).enable_all();
             builder.build().expect("the system can start threads")
         })
     }
@@ -181,20 +186,33 @@ impl Runtime {
     /// Runs a tool. Dropping the future stops it. Whatever goes wrong is this call's error alone.
     pub(crate) async fn call(&'static self, plugin: &Arc<Plugin>, call: Call, tool: &str, arguments: &str) -> Output {
         let run = async {
-            let mut lease = plugin.instances.lease(&plugin.manifest, tool, &call.caller).await;
-            let (trail, scope) = (call.trail.clone(), Scope::new(plugin, Some(call.caller.mode), call));
-            let entry = async |exports: &Exports, store: &mut Store<Guest>| match exports {
-                Exports::Handler(exports) => exports.mitten_plugin_handler().call_call(store, tool, arguments).await,
-                Exports::Plain(instance) => Box::pin(values::call(store, *instance, tool, arguments)).await,
-            };
-            let running = std::pin::pin!(self.run(plugin, lease.instance.take(), scope, plugin.time, entry));
+            let (mut lease, trail) = (plugin.instances.lease(&plugin.manifest, tool, &call).await, call.trail.clone());
+            let mut scope = Scope::new(plugin, Some(call.caller.mode), call);
+            scope.slot = Some(plugin.slots.clone().acquire_owned().await?);
+            let running = std::pin::pin!(self.enter(plugin, lease.instance.take(), scope, tool, arguments));
             let (output, instance) =
                 plugin.revoked.run_until_cancelled(running).await.context("the user took its grant back.")??;
-            lease.give_back(instance);
+            lease.give_back(plugin, instance);
             limits::check_output(output).map(|output| plugin.sign(output, &trail))
         };
         run.await
             .unwrap_or_else(|error| Output::error(format!("The plugin {} failed: {error:#}", plugin.manifest.name)))
+    }
+
+    fn enter(
+        &'static self,
+        plugin: &Arc<Plugin>,
+        kept: Option<Box<Instance>>,
+        scope: Scope,
+        tool: &str,
+        arguments: &str,
+    ) -> impl Future<Output = Result<(Output, Box<Instance>)>> {
+        self.run(plugin, kept, scope, plugin.time, async move |exports: &Exports, store: &mut Store<Guest>| {
+            match exports {
+                Exports::Handler(exports) => exports.mitten_plugin_handler().call_call(store, tool, arguments).await,
+                Exports::Plain(instance) => Box::pin(values::call(store, *instance, tool, arguments)).await,
+            }
+        })
     }
 
     /// Asks a plugin for the tools that depend on its settings. It gets no capability.
@@ -213,12 +231,11 @@ impl Runtime {
         &'static self,
         plugin: &Arc<Plugin>,
         kept: Option<Box<Instance>>,
-        mut scope: Scope,
+        scope: Scope,
         time: Duration,
         entry: impl AsyncFnOnce(&Exports, &mut Store<Guest>) -> wasmtime::Result<T>,
     ) -> Result<(T, Box<Instance>)> {
         let linked = self.load(plugin).await?;
-        scope.slot = Some(plugin.slots.clone().acquire_owned().await?);
         let line = scope.call.line.clone();
         let _ticking = self.machine()?.ticker.hold();
         let mut instance = match kept {

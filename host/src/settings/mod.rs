@@ -112,14 +112,28 @@ impl Default for Tasks {
     }
 }
 
+/// The table and the key that a variable sets.
+fn key_of(variable: &str) -> Option<(Option<&'static str>, String)> {
+    let lower = variable.strip_prefix("MITTEN_")?.to_ascii_lowercase();
+    match lower.split_once('_') {
+        Some((table, key)) => Some((Some(TABLES.into_iter().find(|known| *known == table)?), key.into())),
+        None => ["mode", "approve"].contains(&lower.as_str()).then_some((None, lower)),
+    }
+}
+
 impl Settings {
     pub(crate) fn load(home: &Home) -> Result<Self> {
         let name = || home.config.display().to_string();
         let text = files::text(&files::read_optional(&home.config).with_context(name)?.unwrap_or_default());
         let settings = strict::parse(&text).and_then(Self::checked).with_context(name)?;
-        let variables =
+        settings.with_variables(&text, Self::variables())
+    }
+
+    /// Those of this process that set a key.
+    pub(crate) fn variables() -> impl Iterator<Item = (String, String)> {
+        let all =
             std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
-        settings.with_variables(&text, variables)
+        all.filter(|(name, _)| key_of(name).is_some())
     }
 
     /// Changes `config.toml`, and keeps its comments and layout.
@@ -132,19 +146,18 @@ impl Settings {
 
     fn with_variables(mut self, text: &str, variables: impl Iterator<Item = (String, String)>) -> Result<Self> {
         let mut document: Option<toml::Table> = None;
-        for (name, value) in variables.filter(|(name, value)| name.starts_with("MITTEN_") && !value.is_empty()) {
-            let lower = name["MITTEN_".len()..].to_ascii_lowercase();
-            let (table, key) = match lower.split_once('_') {
-                Some((table, key)) if TABLES.contains(&table) => (Some(table), key),
-                None if lower == "mode" || lower == "approve" => (None, lower.as_str()),
-                _ => continue,
-            };
+        for (name, value) in variables {
+            let Some((table, key)) = key_of(&name).filter(|_| !value.is_empty()) else { continue };
+            let value = value.parse().unwrap_or_else(|_| match key.as_str() {
+                "approve" => value.split(',').map(str::trim).collect::<Vec<_>>().into(),
+                _ => toml::Value::String(value),
+            });
             let mut changed: toml::Table = document.take().map_or_else(|| text.parse(), Ok)?;
             let holder = match table {
                 Some(table) => changed.entry(table).or_insert(toml::Table::new().into()).as_table_mut(),
                 None => Some(&mut changed),
             };
-            holder.map(|holder| holder.insert(key.into(), value.parse().unwrap_or(toml::Value::String(value))));
+            holder.map(|holder| holder.insert(key, value));
             let parsed = changed.clone().try_into().map_err(|error| anyhow!(strict::explain(&error)));
             (self, document) = (parsed.and_then(Self::checked).context(name)?, Some(changed));
         }

@@ -14,7 +14,7 @@ use super::journal::Filter;
 use super::report::{self, merge};
 use super::task::{Action, Id, Refusal, Review, State, Verdict};
 use super::{Desk, verify};
-use crate::approval::{Kind, Shown};
+use crate::approval::{Kind, Shown, marked};
 use crate::server::Server;
 use crate::tools::{Arguments, Call, Output};
 
@@ -135,7 +135,9 @@ async fn approve_gates(desk: &Desk, call: &Call, id: Id) -> Result<()> {
         bail!(task.refusal(""));
     } else if !gates.is_empty() {
         let summary = format!("Run the gates of task {id} in {}?", desk.place(&task)?.absolute().display());
-        let approval = call.approval(Kind::Command, Shown { summary, detail: gates.join("\n\n") }).await;
+        let approval = call
+            .approval(Kind::Command, Shown { summary, detail: gates.iter().map(|gate| marked("$", gate)).collect() })
+            .await;
         approval.map_err(|why| task.refusal(format!(". {}", why.trim_end_matches('.'))))?;
     }
     Ok(())

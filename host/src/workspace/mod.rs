@@ -29,7 +29,7 @@ pub(crate) use self::place::{Place, hash_file, open_real_folder, read_at};
 pub(crate) use self::protected::protected_in;
 pub(crate) use self::sources::{Named, OuterRules, Sources};
 pub(crate) use self::survey::{Findings, Survey};
-pub(crate) use self::view::{Kind, View};
+pub(crate) use self::view::{Kind, View, Watch};
 use crate::files::{self, Stamp};
 use crate::settings::{Home, Settings};
 

@@ -8,10 +8,10 @@ use std::{fmt, ptr};
 
 use cap_fs_ext::DirExt;
 use cap_std::fs::Dir;
-use rustix::fs::{Mode, OFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, Stat};
 use sha2::{Digest, Sha256};
 
-use super::{Error, Workspace};
+use super::{Error, Kind, Workspace};
 
 #[derive(Clone)]
 pub(crate) struct Place {
@@ -106,6 +106,32 @@ impl fmt::Display for Place {
             (false, _) => self.absolute().display().fmt(f),
         }
     }
+}
+
+/// Every entry, hidden or not, sorted by name. One whose name is not UTF-8 cannot be opened, and is `Other`.
+pub(super) fn entries_in(folder: &Dir) -> io::Result<Vec<(String, Kind)>> {
+    let mut entries = Vec::new();
+    for entry in rustix::fs::Dir::new(rustix::io::fcntl_dupfd_cloexec(folder, 0)?)? {
+        let entry = entry?;
+        let name = entry.file_name().to_string_lossy();
+        let kind = match entry.file_type() {
+            _ if name == "." || name == ".." => continue,
+            _ if entry.file_name().to_str().is_err() => FileType::Unknown,
+            // Some file systems do not say.
+            FileType::Unknown => {
+                stat_in(folder, &name).map_or(FileType::Unknown, |it| FileType::from_raw_mode(it.st_mode))
+            }
+            kind => kind,
+        };
+        entries.push((name.into_owned(), Kind::from_tests(kind.is_file(), kind.is_dir(), kind.is_symlink())));
+    }
+    entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+    Ok(entries)
+}
+
+/// An entry's own metadata, even if it is a link.
+pub(super) fn stat_in(folder: &Dir, name: &str) -> io::Result<Stat> {
+    Ok(rustix::fs::statat(folder, name, AtFlags::SYMLINK_NOFOLLOW)?)
 }
 
 /// Up to `length` bytes, and fewer only at the end of the file.

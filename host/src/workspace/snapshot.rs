@@ -2,17 +2,16 @@
 //! and the next one reads only what the feed names.
 
 use std::collections::BTreeSet;
-use std::fs::Metadata;
 use std::ops::Bound;
-use std::os::unix::fs::PermissionsExt;
 use std::sync::Arc;
 
 use ignore::gitignore::Gitignore;
+use rustix::fs::{FileType, Stat};
 use serde::{Deserialize, Serialize};
 
 use super::hidden::STAGED_PREFIX;
+use super::place::{entries_in, stat_in};
 use super::sources::{self, GITIGNORE, Sources};
-use super::view::all_entries;
 use super::{Code, Error, Kind, Place, Result, View, hash_file, read_at};
 use crate::files::{self, Stamp};
 
@@ -146,8 +145,8 @@ impl Snapshots {
         let workspace = top.workspace;
         workspace.check_unmoved()?;
         let known = self.latest.as_ref().filter(|(_, earlier, _)| !thorough && *earlier == sources);
-        let (cursor, changes) = workspace.feed.lock().since(&workspace.place(""), known.map(|&(.., cursor)| cursor));
-        let changes = changes.filter(|all| !all.iter().any(|it| it.path.ends_with(super::hidden::IGNORE_FILE)));
+        let (cursor, changes) = workspace.feed.lock().since(workspace, known.map(|&(.., cursor)| cursor));
+
         let (mut changed, mut replaced) = (BTreeSet::new(), BTreeSet::new());
         for change in changes.iter().flatten() {
             changed.insert(change.path.clone());
@@ -193,7 +192,9 @@ impl Reader<'_> {
             return Err(Error::new(Code::TooLarge, format!("{place} is more than {MAX_DEPTH} folders deep.")));
         }
         let mut folder = Folder { is_watched: place.workspace.feed.lock().watch(place), ..Folder::default() };
-        let (names, earlier_ignores) = (all_entries(place)?, earlier.and_then(|it| it.ignores.as_ref()));
+        let opened = place.open_folder().map_err(|error| place.error(error))?;
+        let (names, earlier_ignores) =
+            (entries_in(&opened).map_err(|error| place.error(error))?, earlier.and_then(|it| it.ignores.as_ref()));
         if depth > 0 && names.iter().any(|(name, _)| name == ".git") {
             ignores = Sources::by_products(place);
         }
@@ -249,7 +250,7 @@ impl Reader<'_> {
                         Err(_) => {}
                     }
                 }
-                _ => match inner.metadata().and_then(|meta| entry.read(&inner, &meta, before)) {
+                _ => match entry.read(&inner, stat_in(&opened, &entry.name), before) {
                     Err(error) if files::is_absent(&error) => continue,
                     Err(error) if error.kind() != std::io::ErrorKind::PermissionDenied && kind != Kind::Other => {
                         return Err(inner.error(error));
@@ -259,23 +260,32 @@ impl Reader<'_> {
             }
             folder.entries.push(entry);
         }
-        folder.sha256 = files::sha256(folder.listing().as_bytes());
+        let is_same =
+            |earlier: &&Folder| earlier.entries().map(Entry::content).eq(folder.entries().map(Entry::content));
+        folder.sha256 =
+            earlier.filter(is_same).map_or_else(|| files::sha256(folder.listing().as_bytes()), |it| it.sha256.clone());
         Ok(Arc::new(folder))
     }
 }
 
 impl Entry {
-    fn read(&mut self, place: &Place, meta: &Metadata, before: Option<&Self>) -> std::io::Result<()> {
-        self.stamp = Stamp::settled(meta);
-        (self.form, self.sha256) = match (before, Kind::of(meta)) {
+    fn content(&self) -> (&str, Form, &str) {
+        (&self.name, self.form, &self.sha256)
+    }
+
+    fn read(&mut self, place: &Place, stat: std::io::Result<Stat>, before: Option<&Self>) -> std::io::Result<()> {
+        let stat = stat?;
+        let stamp = Stamp::of_stat(&stat);
+        self.stamp = stamp.settled();
+        (self.form, self.sha256) = match (before, FileType::from_raw_mode(stat.st_mode)) {
             (Some(before), _) if self.stamp.is_some() && before.stamp == self.stamp => {
                 (before.form, before.sha256.clone())
             }
-            (_, Kind::File) => {
-                let form = if meta.permissions().mode() & 0o100 == 0 { Form::File } else { Form::Program };
-                (form, hash_file(&place.open()?, meta.len())?)
+            (_, FileType::RegularFile) => {
+                let form = if stat.st_mode & 0o100 == 0 { Form::File } else { Form::Program };
+                (form, hash_file(&place.open()?, stamp.size)?)
             }
-            (_, Kind::Symlink) => {
+            (_, FileType::Symlink) => {
                 (Form::Link, files::sha256(place.absolute().read_link()?.as_os_str().as_encoded_bytes()))
             }
             _ => (Form::Other, String::new()),

@@ -114,7 +114,7 @@ impl Survey {
             |(folder, stamp): &(&PathBuf, &Option<Stamp>)| stamp.is_none() || Stamp::at(folder) != **stamp;
         let mut changed: BTreeSet<_> =
             self.unwatched.iter().filter(has_changed).map(|(folder, _)| folder.clone()).collect();
-        for Change { path, is_folder } in changes {
+        for Change { path, is_folder, .. } in changes {
             self.forget(&path, |_| is_folder);
             changed.extend(path.parent().map(PathBuf::from));
         }
@@ -171,7 +171,7 @@ impl Survey {
         // can be swapped unseen in a parent that has no watch, so it must keep to stamps too.
         let watch = watch
             .or_else(|| parent.is_none_or(|parent| parent.watch.is_some()).then(|| self.watcher.watch(path)).flatten());
-        let stamp = watch.is_none().then(|| Stamp::settled(&path.metadata().ok()?)).flatten();
+        let stamp = watch.is_none().then(|| Stamp::at(path)?.settled()).flatten();
         let listed = fs::read_dir(path).and_then(|entries| {
             entries.map(|entry| entry.and_then(|it| Ok((it.file_name(), it.file_type()?)))).collect()
         });

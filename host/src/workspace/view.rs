@@ -1,13 +1,14 @@
 //! The workspaces as one call may see them. Every route to a file goes through here.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::fs::{File, Metadata};
 use std::path::Path;
 use std::sync::Arc;
 
 use super::hidden::{Inherited, Secrecy, is_certificate_bundle};
+use super::place::{entries_in, stat_in};
 use super::{Code, Error, Place, Result, Workspace, read_at};
-use crate::files::{self, one_line};
+use crate::files::{self, Stamp, one_line};
 
 const MAX_PATH: usize = 4096;
 /// No test key or CA bundle is larger.
@@ -34,6 +35,13 @@ impl Kind {
             _ => Self::Other,
         }
     }
+}
+
+/// A folder's visible entries, each file with its stamp.
+pub(crate) struct Watch {
+    pub entries: Vec<(String, Kind, Option<Stamp>)>,
+    /// The feed will tell of every change to this list.
+    pub is_watched: bool,
 }
 
 pub(crate) struct View {
@@ -145,18 +153,60 @@ impl View {
     /// A folder's visible entries, sorted by name.
     pub(crate) fn entries(&mut self, folder: &Place) -> Result<Vec<(String, Kind)>> {
         self.metadata(folder)?;
-        let inherited = self.inherited(folder.workspace, &folder.path)?;
         let mut entries = all_entries(folder)?;
+        self.keep_visible(folder, &mut entries).map(|_| entries)
+    }
+
+    /// Returns whether any may be hidden today and not tomorrow, as that depends on what is committed.
+    fn keep_visible(&mut self, folder: &Place, entries: &mut Vec<(String, Kind)>) -> Result<bool> {
+        let (inherited, mut has_suspects) = (self.inherited(folder.workspace, &folder.path)?, false);
+        let mut place = folder.join("");
+        let start = place.path.len();
         entries.retain(|(name, kind)| {
-            let place = folder.join(name);
-            self.reaches(&place.path, *kind == Kind::Folder)
-                && is_shown(
-                    &place,
-                    *kind,
-                    folder.workspace.hidden.judge(&inherited, &place.path, *kind == Kind::Folder),
-                )
+            place.path.replace_range(start.., name);
+            let secrecy = folder.workspace.hidden.judge(&inherited, &place.path, *kind == Kind::Folder);
+            has_suspects |= secrecy == Secrecy::Suspect;
+            self.reaches(&place.path, *kind == Kind::Folder) && is_shown(&place, *kind, secrecy)
         });
-        Ok(entries)
+        Ok(has_suspects)
+    }
+
+    /// Has the feed follow a folder, and lists it. A link on the way is refused.
+    pub(crate) fn watch(&mut self, path: &str) -> Result<Watch> {
+        let folder = self.by_spelling(path.trim_end_matches('/')).map_or_else(|| self.resolve(path, true), Ok)?;
+        if !self.shows(&folder, Kind::Folder)? {
+            return Err(hidden(&folder));
+        }
+        let (is_watched, failed) = (folder.workspace.feed.lock().watch(&folder), |error| folder.error(error));
+        let opened = folder.open_folder().map_err(failed)?;
+        let (mut entries, mut has_links) = (entries_in(&opened).map_err(failed)?, false);
+        let has_suspects = self.keep_visible(&folder, &mut entries)?;
+        let stamped = |(name, kind): (String, Kind)| {
+            let stat = (kind == Kind::File).then(|| stat_in(&opened, &name).ok()).flatten();
+            // A write through another name is an event only in that name's folder.
+            has_links |= stat.is_some_and(|stat| stat.st_nlink > 1);
+            (name, kind, stat.as_ref().map(Stamp::of_stat))
+        };
+        let entries = entries.into_iter().map(stamped).collect();
+        Ok(Watch { entries, is_watched: is_watched && !has_suspects && !has_links })
+    }
+
+    /// The next cursor. If all that has changed is known: the visible folders that were touched, and those that were replaced.
+    pub(crate) fn since(&mut self, path: &str, cursor: Option<u64>) -> Result<(u64, Option<[Vec<String>; 2]>)> {
+        let workspace = self.resolve(path, true)?.workspace;
+        workspace.check_unmoved()?;
+        let (cursor, changes) = workspace.feed.lock().since(workspace, cursor);
+        let Some(changes) = changes else { return Ok((cursor, None)) };
+        let touched: BTreeSet<_> =
+            changes.iter().map(|it| it.path.rsplit_once('/').map_or("", |(folder, _)| folder)).collect();
+        let replaced = changes.iter().filter(|it| it.is_folder).map(|it| it.path.as_str()).collect();
+        let mut is_visible = |path: &&str| self.shows(&workspace.place(*path), Kind::Folder).unwrap_or(false);
+        Ok((
+            cursor,
+            Some(
+                [touched, replaced].map(|paths| paths.into_iter().filter(&mut is_visible).map(String::from).collect()),
+            ),
+        ))
     }
 
     pub(crate) fn shows(&mut self, place: &Place, kind: Kind) -> Result<bool> {
@@ -206,28 +256,8 @@ impl View {
     }
 }
 
-/// Every entry, hidden or not, sorted by name. One whose name is not UTF-8 cannot be opened, and is `Other`.
 pub(super) fn all_entries(folder: &Place) -> Result<Vec<(String, Kind)>> {
-    let read = || {
-        let mut entries = Vec::new();
-        for entry in folder.open_folder()?.entries()? {
-            let entry = entry?;
-            let kind = match entry.file_type()? {
-                // Some file systems do not say.
-                kind if kind == cap_std::fs::FileType::unknown() => {
-                    entry.metadata().map_or(kind, |meta| meta.file_type())
-                }
-                kind => kind,
-            };
-            entries.push(match entry.file_name().into_string() {
-                Ok(name) => (name, Kind::from_tests(kind.is_file(), kind.is_dir(), kind.is_symlink())),
-                Err(name) => (name.to_string_lossy().into(), Kind::Other),
-            });
-        }
-        entries.sort_unstable_by(|a, b| a.0.cmp(&b.0));
-        Ok(entries)
-    };
-    read().map_err(|error| folder.error(error))
+    folder.open_folder().and_then(|opened| entries_in(&opened)).map_err(|error| folder.error(error))
 }
 
 pub(super) fn is_shown(place: &Place, kind: Kind, secrecy: Secrecy) -> bool {

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 pub(super) struct Change {
     pub path: PathBuf,
     pub is_folder: bool,
+    pub is_created: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -35,7 +36,7 @@ impl Watcher {
             .ok()
             .and_then(|text| text.trim().parse().ok());
         // The user's editor and dev servers draw on the same limit.
-        let share = limit.unwrap_or(0usize) / 4;
+        let share = limit.unwrap_or(0usize) / if watched == Watched::Names { 4 } else { 3 };
         Self {
             inotify: init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK).ok().map(|inotify| (inotify, share)),
             folders: HashMap::new(),
@@ -79,7 +80,9 @@ impl Watcher {
             }
             if let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) {
                 let path = folder.join(std::ffi::OsStr::from_bytes(name.to_bytes()));
-                changes.push(Change { path, is_folder: event.events().contains(ReadFlags::ISDIR) });
+                let [is_folder, is_created] =
+                    [ReadFlags::ISDIR, ReadFlags::CREATE].map(|it| event.events().contains(it));
+                changes.push(Change { path, is_folder, is_created });
             }
         }
         Some(changes)

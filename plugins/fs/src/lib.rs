@@ -3,6 +3,9 @@
 mod checkpoint;
 mod diff;
 mod edit;
+mod ignores;
+mod index;
+mod jobs;
 mod list;
 mod manage;
 mod missing;
@@ -11,12 +14,16 @@ mod patch;
 mod picture;
 mod read;
 mod replace;
+mod resident;
 mod search;
+mod selection;
 mod text;
-mod walk;
+mod tree;
 mod write;
 
-use mitten_sdk::{Output, Result, bail, plugin};
+use mitten_sdk::{Output, Result, bail, host, plugin};
+
+use crate::selection::Selection;
 
 #[plugin]
 mod tools {
@@ -51,10 +58,11 @@ mod tools {
         /// Entries to skip, for the next page.
         offset: Option<usize>,
     ) -> Result<String> {
-        list::files(&walk::Tree::new(path, glob, include_ignored)?, depth, offset.unwrap_or(0))
+        let selection = Selection::new(path, glob, include_ignored)?;
+        resident::with(|it| list::files(&mut it.trees, &selection, depth, offset.unwrap_or(0)))
     }
 
-    /// Search file contents with a regex, line by line. Skips git-ignored and binary files. Hits
+    /// Search file contents with a regex. Skips git-ignored and binary files. Hits
     /// are grouped by file as N:text.
     #[tool(read_only)]
     fn search(
@@ -64,9 +72,15 @@ mod tools {
         path: Option<String>,
         /// Such as *.rs, src/**/*.{ts,tsx} or !*.md.
         glob: Option<String>,
+        /// A file type, such as rust, py or ts.
+        r#type: Option<String>,
         /// Take the pattern as plain text.
         literal: Option<bool>,
         ignore_case: Option<bool>,
+        /// Let a match span lines.
+        multiline: Option<bool>,
+        /// files: only their names. count: hits in each, and the totals.
+        output: Option<search::Form>,
         /// Lines to show around each hit.
         context: Option<usize>,
         /// Default: 200 hits.
@@ -75,9 +89,24 @@ mod tools {
         /// Hits to skip, for the next page.
         offset: Option<usize>,
     ) -> Result<String> {
-        let matcher = search::matcher(&pattern, literal == Some(true), ignore_case == Some(true))?;
-        let page = search::Page::new(offset, limit, context)?;
-        search::run(&walk::Tree::new(path, glob, include_ignored)?, &matcher, page)
+        let [literal, ignore_case, multiline] = [literal, ignore_case, multiline].map(|flag| flag == Some(true));
+        let (context, form) = (context.unwrap_or(0), output.unwrap_or(search::Form::Lines));
+        let pattern = search::Pattern { text: pattern, literal, ignore_case, multiline, context, form };
+        let (page, selection) = (
+            search::Page::new(&pattern, offset, limit)?,
+            Selection::new(path, glob, include_ignored)?.of_types(r#type)?,
+        );
+        resident::with(|resident| search::run(resident, &selection, &pattern, page))
+    }
+
+    #[job]
+    fn job(input: Vec<u8>) -> Vec<u8> {
+        jobs::run(&input).expect("the plugin can read its own jobs")
+    }
+
+    #[step]
+    fn step() {
+        resident::step().unwrap_or_else(|error| host::log(host::Level::Warn, &format!("Indexing stopped. {error}")));
     }
 
     /// Create or overwrite a file, making its folders. An existing file keeps its encoding, line

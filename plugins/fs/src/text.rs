@@ -5,9 +5,13 @@ use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8, UTF_16LE};
 use memchr::memmem;
+use mitten_sdk::workspace::File;
 use mitten_sdk::{Error, Result, param};
 
 use crate::diff;
+
+/// A NUL among a file's first so many bytes makes it binary.
+const BINARY_WITHIN: usize = 8192;
 
 #[param]
 #[derive(Clone, Copy)]
@@ -97,9 +101,46 @@ impl Text {
     }
 }
 
+/// Reads a file in pieces that end with their lines, and are small enough to stay in a core's cache.
+pub(crate) struct Chunks<'a> {
+    file: &'a File,
+    /// None at the end.
+    offset: Option<u64>,
+}
+
+pub(crate) struct Chunk {
+    pub offset: u64,
+    pub bytes: Vec<u8>,
+    pub is_last: bool,
+}
+
+impl<'a> Chunks<'a> {
+    pub(crate) fn new(file: &'a File) -> Self {
+        Self { file, offset: Some(0) }
+    }
+
+    /// It fails on a line of over 16 MB.
+    pub(crate) fn next(&mut self) -> Result<Option<Chunk>> {
+        let Some(offset) = self.offset else { return Ok(None) };
+        for size in [256 << 10, 2 << 20, 16 << 20] {
+            let mut bytes = self.file.read(offset, size)?;
+            let is_last = bytes.len() < size as usize;
+            // Enough of the start is kept to tell whether the file is binary.
+            let line_end = || memchr::memrchr(b'\n', &bytes).map(|at| at + 1).filter(|&end| end >= BINARY_WITHIN);
+            if let Some(end) = if is_last || offset == 0 && is_binary(&bytes) { Some(bytes.len()) } else { line_end() }
+            {
+                bytes.truncate(end);
+                self.offset = (!is_last).then_some(offset + end as u64);
+                return Ok(Some(Chunk { offset, bytes, is_last }));
+            }
+        }
+        Err(Error::new("a line is too long"))
+    }
+}
+
 /// Whether a file that starts with these bytes is something other than text.
 pub(crate) fn is_binary(start: &[u8]) -> bool {
-    memchr::memchr(0, &start[..start.len().min(8192)]).is_some() && Mark::of(start).utf16().is_none()
+    memchr::memchr(0, &start[..start.len().min(BINARY_WITHIN)]).is_some() && Mark::of(start).utf16().is_none()
 }
 
 pub(crate) fn to_lf(text: &[u8]) -> Cow<'_, [u8]> {

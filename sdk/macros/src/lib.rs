@@ -20,6 +20,8 @@ use syn::parse_macro_input;
 /// - `#[catalogue]` marks a `fn() -> Result<Vec<Value>>` that gives more tools, in MCP's form,
 ///   from the plugin's settings.
 /// - `#[fallback]` marks the `fn(&str, Value) -> Result<T>` that runs those.
+/// - `#[job]` marks the `fn(Vec<u8>) -> Vec<u8>` that `workers::start` runs, and `#[step]` the
+///   `fn()` that `workers::request_step` does.
 #[proc_macro_attribute]
 pub fn plugin(arguments: TokenStream, module: TokenStream) -> TokenStream {
     parse_macro_input!(arguments as Nothing);

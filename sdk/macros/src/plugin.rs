@@ -23,7 +23,7 @@ pub(crate) fn expand(mut module: ItemMod) -> Result<TokenStream> {
     let Some((_, items)) = &mut module.content else {
         return Err(Error::new_spanned(&module, "#[plugin] needs a module with a body"));
     };
-    let (mut tools, mut catalogue, mut fallback) = (Vec::new(), None, None);
+    let (mut tools, mut catalogue, mut fallback, mut work) = (Vec::new(), None, None, TokenStream::new());
     for item in items.iter_mut() {
         let Item::Fn(function) = item else { continue };
         if let Some(attribute) = ["tool", "prompt", "resource"].into_iter().find_map(|name| take(name, function)) {
@@ -32,6 +32,12 @@ pub(crate) fn expand(mut module: ItemMod) -> Result<TokenStream> {
             catalogue = Some(function.sig.ident.clone());
         } else if take("fallback", function).is_some() {
             fallback = Some(function.sig.ident.clone());
+        } else if take("job", function).is_some() {
+            let (name, sdk) = (&function.sig.ident, quote!(::mitten_sdk::expansion));
+            work.extend(quote!("#job" => { #sdk::reply(&self::#name(#sdk::input())); Ok(String::new().into()) }));
+        } else if take("step", function).is_some() {
+            let name = &function.sig.ident;
+            work.extend(quote!("#step" => { self::#name(); Ok(String::new().into()) }));
         }
     }
     if catalogue.is_some() != fallback.is_some() {
@@ -42,7 +48,7 @@ pub(crate) fn expand(mut module: ItemMod) -> Result<TokenStream> {
         use super::*;
     )));
     items.push(Item::Verbatim(sections(&tools, catalogue.is_some())));
-    items.push(Item::Verbatim(handler(&tools, catalogue, fallback)));
+    items.push(Item::Verbatim(handler(&tools, &work, catalogue, fallback)));
     Ok(quote! {
         // Only the component exports the tools, so a native build sees them as unused.
         #[cfg_attr(not(target_family = "wasm"), allow(dead_code))]
@@ -79,7 +85,7 @@ fn sections(tools: &[Tool], dynamic: bool) -> TokenStream {
     }
 }
 
-fn handler(tools: &[Tool], catalogue: Option<Ident>, fallback: Option<Ident>) -> TokenStream {
+fn handler(tools: &[Tool], work: &TokenStream, catalogue: Option<Ident>, fallback: Option<Ident>) -> TokenStream {
     let arms = tools.iter().map(Tool::arm);
     let otherwise = match fallback {
         Some(fallback) => quote!(self::#fallback(tool, ::mitten_sdk::expansion::parse(arguments)?).map(Into::into)),
@@ -97,6 +103,7 @@ fn handler(tools: &[Tool], catalogue: Option<Ident>, fallback: Option<Ident>) ->
             fn dispatch(tool: &str, arguments: &str) -> ::mitten_sdk::Result<::mitten_sdk::Output> {
                 match tool {
                     #(#arms)*
+                    #work
                     _ => #otherwise,
                 }
             }

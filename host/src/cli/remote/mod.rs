@@ -65,6 +65,7 @@ struct Record {
     listen: Option<SocketAddr>,
     /// For `mitten http`.
     arguments: Vec<String>,
+    variables: Vec<(String, String)>,
     tunnel: Option<Tunnel>,
     /// What `config.toml` said before it was changed.
     settings: Option<Earlier>,
@@ -85,6 +86,9 @@ fn folder(home: &Home) -> PathBuf {
 impl Command {
     pub(super) async fn run(self, server: &'static Server, serving: &Serving) -> Result<ExitCode> {
         let (home, mut record) = (server.home, stored::load::<Record>(&folder(server.home).join("setup.json"))?);
+        if !matches!(self, Self::Setup { .. }) {
+            serving.refuse("they are fixed at set-up, so run `mitten remote off` and set up again")?;
+        }
         match (self, record.listen) {
             (Self::Setup { .. }, Some(_)) => {
                 bail!("{} is already set up. To change it, first run: mitten remote off", record.url)
@@ -92,7 +96,9 @@ impl Command {
             (Self::Setup { via, url, listen }, None) => {
                 let via = via.unwrap_or(if url.is_some() { Via::Proxy } else { Via::Tailscale });
                 let listen = listen.unwrap_or(server.settings.http.listen);
-                let secret = match record.set_up(server, serving, via, url, listen).await {
+                let (signal, set_up) = (super::signalled()?, record.set_up(server, serving, via, url, listen));
+                let secret = match tokio::select! { secret = set_up => secret, _ = signal => Err(anyhow::anyhow!("it was interrupted")) }
+                {
                     Ok(secret) => secret,
                     Err(error) => {
                         record.undo(home).await.context(format!("{error:#}. Undoing the set-up failed too"))?;
@@ -103,7 +109,15 @@ impl Command {
                     "{}/mcp is up, and refuses a request with no token.\nThis token is shown only now:\n{secret}\n",
                     record.url
                 ))?;
-                PrintConfig::remote(&record.url)?.run(server, serving)?;
+                let tokens =
+                    Tokens::load(home)?.tokens.into_iter().filter(|(_, it)| it.oauth.is_none() && !it.is_expired());
+                let names: Vec<_> = tokens.map(|(name, _)| name).collect();
+                print(&format!(
+                    "It runs: mitten {}\nThese tokens work there: {}\n\n",
+                    record.arguments.join(" "),
+                    names.join(", ")
+                ))?;
+                PrintConfig::remote(&record.url)?.run(server, &Serving::default())?;
             }
             (Self::Status { json: true }, None) => print(r#"{ "set_up": false }"#)?,
             (Self::Status { .. } | Self::Off, None) => print("Remote use is not set up.")?,
@@ -140,10 +154,11 @@ impl Record {
         ensure!(listen.ip().is_loopback() && listen.port() != 0, "the server must listen on loopback, on a fixed port");
         std::net::TcpListener::bind(listen)
             .with_context(|| format!("{listen} is in use, so pass --listen with another port"))?;
-        let (launch, url) = (Launch::new("http", server.settings, serving)?, via.check(url)?);
+        let (launch, url) = (Launch::new("http", server.settings, serving, false)?, via.check(url)?);
         let (token, secret) = Token::new(None, Vec::new(), None);
         *self = Self { url, listen: Some(listen), token: Some(token.id.clone()), ..Self::default() };
         self.arguments = [launch.arguments, vec!["--listen".into(), listen.to_string()]].concat();
+        self.variables = Settings::variables().collect();
         let mut earlier = None;
         Settings::edit(home, |settings| {
             let public_url = settings.get("http").and_then(|http| http.get("public_url")?.as_str().map(String::from));
@@ -232,7 +247,8 @@ impl Record {
             .map(|listen| std::net::TcpListener::bind(listen).with_context(|| format!("{listen} is in use")))
             .transpose()?;
         let mut own = tokio::process::Command::new(std::env::current_exe()?);
-        own.args(&self.arguments);
+        Settings::variables().for_each(|(name, _)| _ = own.env_remove(name));
+        own.args(&self.arguments).envs(self.variables.iter().cloned());
         let commands = [own].into_iter().chain(self.tunnel.as_ref().and_then(Tunnel::connector));
         let mut children = commands.map(|mut it| it.kill_on_drop(true).spawn()).collect::<Result<Vec<_>, _>>()?;
         let ended = tokio::select! {
@@ -256,9 +272,12 @@ impl Record {
         print(&match as_json {
             true => format!(
                 "{:#}",
-                json!({ "set_up": true, "url": url, "via": via, "listen": self.listen, "running": is_running, "problem": problem })
+                json!({ "set_up": true, "url": url, "via": via, "listen": self.listen, "arguments": self.arguments, "running": is_running, "problem": problem })
             ),
-            false => format!("{url}, through {via}.\nThe server is {state}.\n{verdict}"),
+            false => format!(
+                "{url}, through {via}, to: mitten {}\nThe server is {state}.\n{verdict}",
+                self.arguments.join(" ")
+            ),
         })?;
         Ok(u8::from(!is_running || problem.is_some()).into())
     }
