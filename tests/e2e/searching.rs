@@ -115,7 +115,16 @@ fn results_come_in_forms_and_pages() {
         &search(json!({ "pattern": r"fn a\(\n\s+b\)$", "multiline": true })),
         "c.txt\n1:fn a(\n2:  b)\n\n3 hits in 3 files.",
     );
+    assert_has(
+        &search(json!({ "pattern": r"^.", "multiline": true, "type": "rust" })),
+        "3:fn c()\n\n3 hits in 1 file.",
+    );
+    assert_eq!(
+        search(json!({ "pattern": r"\r$", "multiline": true, "output": "count" })),
+        "b.py:2\nc.txt:2\n\n4 hits in 2 files."
+    );
     for (arguments, cause) in [
+        (json!({ "pattern": "a", "type": "golang" }), "none fits the glob or type"),
         (json!({ "pattern": r"a\nb" }), "multiline=true"),
         (
             json!({ "pattern": "é fn a(" }),
@@ -127,6 +136,31 @@ fn results_come_in_forms_and_pages() {
     ] {
         assert_has(&search(arguments), cause);
     }
+}
+
+#[test]
+fn odd_names_and_wide_context_stay_readable() {
+    let wide = format!("{}\n", "x".repeat(400)).repeat(100);
+    let world = World::with(&[("a\nb", "needle"), ("wide", &format!("{wide}pin\n{wide}"))]);
+    world.shell(r"echo needle > $(printf 'bad\377')");
+    let mut client = world.serve();
+    let found = client.ok("search", json!({ "pattern": "needle" }));
+    assert_eq!(
+        found,
+        "\"a\\nb\"\n1:needle\n\n1 hit in 1 file.\nSkipped 1 path: bad\u{fffd}. A name that is not UTF-8 cannot be opened."
+    );
+    let found = client.ok("search", json!({ "pattern": "pin", "context": 100 }));
+    assert!(found.contains("\n101:pin\n102-x") && !found.contains("capability_result"), "{found}");
+}
+
+#[test]
+fn a_file_that_is_renamed_to_a_hidden_name_leaves_the_saved_index() {
+    let lines: String = (1..=100_000).map(|number| format!("line {number}\n")).collect();
+    let world = World::with(&[("large", &lines)]);
+    let mut client = world.indexed();
+    world.shell("mv large .env");
+    assert_eq!(client.files_with("line"), "");
+    eventually(|| world.saved_index().unwrap().metadata().unwrap().len() < 1000);
 }
 
 struct Dice(usize);

@@ -19,6 +19,7 @@ pub(crate) struct Changed {
     pub path: String,
     /// Then nothing that was known below it holds, and its watches are gone.
     pub is_folder: bool,
+    pub is_moved_in: bool,
 }
 
 #[derive(Default)]
@@ -72,7 +73,7 @@ impl Feed {
         self.start + self.log.len() as u64
     }
 
-    fn add(&mut self, workspace: &Workspace, Change { path, is_folder, is_created }: Change) {
+    fn add(&mut self, workspace: &Workspace, Change { path, is_folder, is_created, is_moved_in }: Change) {
         // A new name for a file, whose other names may be in folders that readers take to be covered.
         let is_new_link = is_created && !is_folder && path.symlink_metadata().is_ok_and(|meta| meta.nlink() > 1);
         let path = path.strip_prefix(&workspace.root).unwrap_or(&path).to_string_lossy().into_owned();
@@ -85,7 +86,7 @@ impl Feed {
         if path.ends_with(IGNORE_FILE) || is_new_link {
             return self.forget_log();
         }
-        let changed = Changed { path, is_folder };
+        let changed = Changed { path, is_folder, is_moved_in };
         // One save is several events.
         if self.end() <= self.given || self.log.back() != Some(&changed) {
             self.log.push_back(changed);

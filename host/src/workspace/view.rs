@@ -5,6 +5,7 @@ use std::fs::{File, Metadata};
 use std::path::Path;
 use std::sync::Arc;
 
+use super::feed::Changed;
 use super::hidden::{Inherited, Secrecy, is_certificate_bundle};
 use super::place::{entries_in, stat_in};
 use super::{Code, Error, Place, Result, Workspace, read_at};
@@ -196,7 +197,12 @@ impl View {
         let workspace = self.resolve(path, true)?.workspace;
         workspace.check_unmoved()?;
         let (cursor, changes) = workspace.feed.lock().since(workspace, cursor);
-        let Some(changes) = changes else { return Ok((cursor, None)) };
+        // What was renamed to a hidden name may have been read under its old one.
+        let mut is_now_hidden =
+            |it: &Changed| it.is_moved_in && self.check_name(&workspace.place(&it.path), it.is_folder).is_err();
+        let Some(changes) = changes.filter(|all| !all.iter().any(&mut is_now_hidden)) else {
+            return Ok((cursor, None));
+        };
         let touched: BTreeSet<_> =
             changes.iter().map(|it| it.path.rsplit_once('/').map_or("", |(folder, _)| folder)).collect();
         let replaced = changes.iter().filter(|it| it.is_folder).map(|it| it.path.as_str()).collect();

@@ -8,6 +8,7 @@ pub(super) struct Change {
     pub path: PathBuf,
     pub is_folder: bool,
     pub is_created: bool,
+    pub is_moved_in: bool,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -80,9 +81,9 @@ impl Watcher {
             }
             if let (Some(folder), Some(name)) = (self.folders.get(&event.wd()), event.file_name()) {
                 let path = folder.join(std::ffi::OsStr::from_bytes(name.to_bytes()));
-                let [is_folder, is_created] =
-                    [ReadFlags::ISDIR, ReadFlags::CREATE].map(|it| event.events().contains(it));
-                changes.push(Change { path, is_folder, is_created });
+                let [is_folder, is_created, is_moved_in] =
+                    [ReadFlags::ISDIR, ReadFlags::CREATE, ReadFlags::MOVED_TO].map(|it| event.events().contains(it));
+                changes.push(Change { path, is_folder, is_created, is_moved_in });
             }
         }
         Some(changes)

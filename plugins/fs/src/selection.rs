@@ -8,6 +8,9 @@ use mitten_sdk::{Error, Result};
 use crate::missing;
 use crate::text::count;
 
+const TYPE_ALIASES: [(&str, &str); 5] =
+    [("javascript", "js"), ("c++", "cpp"), ("c#", "csharp"), ("golang", "go"), ("shell", "sh")];
+
 pub(crate) struct Selection {
     pub top: Info,
     /// The top's path as its entries' paths start.
@@ -78,7 +81,7 @@ impl Selection {
         let known = builder.add_defaults().definitions();
         for name in names.split(',').map(|name| name.trim().trim_start_matches('.').to_lowercase()) {
             let by_extension = || known.iter().find(|it| it.globs().contains(&format!("*.{name}")));
-            let name = name.replace("javascript", "js");
+            let name = TYPE_ALIASES.iter().find(|(alias, _)| *alias == name).map_or(name.as_str(), |(_, name)| name);
             let Some(found) = known.iter().find(|it| it.name() == name).or_else(by_extension) else {
                 return Err(Error::new(format!(
                     "There is no file type {name}. Use one such as rust, py, ts or c, or use glob."

@@ -64,7 +64,7 @@ impl Trees {
                 visit(folder, &mut Entry::new(Stamped { name: name.into(), kind: top.kind, size: top.size, stamp: 0 }));
             return Ok(Skipped::default());
         }
-        let at = self.root(&selection.folder);
+        let at = self.roots().iter().rposition(|root| selection.folder.starts_with(&root.prefix)).unwrap_or(0);
         let root = &mut self.roots[at];
         self.lost_track |= !root.catch_up()?;
         let mut walk = Walk {
@@ -79,7 +79,7 @@ impl Trees {
         Ok(walk.skipped)
     }
 
-    fn root(&mut self, folder: &str) -> usize {
+    fn roots(&mut self) -> &mut [Root] {
         if self.roots.is_empty() {
             let prefixes = workspace::roots()
                 .into_iter()
@@ -92,12 +92,17 @@ impl Trees {
                 folder: Folder::default(),
             }));
         }
-        self.roots.iter().rposition(|root| folder.starts_with(&root.prefix)).unwrap_or(0)
+        &mut self.roots
     }
 
-    /// The top of each workspace that has been walked.
-    pub(crate) fn walked(&self) -> Vec<String> {
-        self.roots.iter().filter(|root| root.cursor.is_some()).map(|root| root.prefix.clone()).collect()
+    /// The top of each workspace.
+    pub(crate) fn tops(&mut self) -> Vec<String> {
+        self.roots().iter().map(|root| root.prefix.clone()).collect()
+    }
+
+    /// The next walk lists every folder again.
+    pub(crate) fn distrust(&mut self) {
+        self.roots.iter_mut().for_each(|root| root.folder.distrust());
     }
 }
 

@@ -55,12 +55,14 @@ impl Index {
         let has_room = self.has_room(Self::budget()?);
         plan.retain(|_| has_room);
         if plan.is_empty() {
-            let live = self.survey(trees, plan, has_room)?;
+            let live = self.survey(trees, plan, has_room);
             let dead = live.iter().filter(|is_live| !**is_live).count();
             // What is not saved costs a restart only its share of a build.
             let is_due = (self.unsaved + dead) * 50 > live.len() || trees.lost_track && dead > 0;
             if plan.is_empty() && is_due {
-                (dead > 0).then(|| self.compact(&live));
+                if dead > 0 {
+                    self.compact(&live);
+                }
                 self.save()
                     .unwrap_or_else(|error| host::log(host::Level::Warn, &format!("The index was not saved. {error}")));
             }
@@ -81,31 +83,29 @@ impl Index {
     }
 
     /// Plans the files that it lacks. Returns which of those that it has are still in a tree.
-    fn survey(&self, trees: &mut Trees, plan: &mut Vec<Vec<(String, u64)>>, has_room: bool) -> Result<Vec<bool>> {
-        let (mut live, mut weight) = (vec![false; self.files.len()], JOB_WEIGHT);
-        for root in trees.walked() {
-            trees.walk(
-                &Selection::new(Some(root), None, None)?,
-                usize::MAX,
-                &mut |folder: &str, entry: &mut Entry| {
-                    match self.place(entry) {
-                        Some(place) => live[place] = true,
-                        None if entry.kind == Kind::File && entry.stamp != 0 && has_room => {
-                            if weight >= JOB_WEIGHT {
-                                (weight, _) = (0, plan.push(Vec::new()));
-                            }
-                            plan.last_mut()
-                                .into_iter()
-                                .for_each(|job| job.push(([folder, &entry.name].concat(), entry.stamp)));
-                            weight += jobs::weight(entry.size);
-                        }
-                        None => {}
-                    }
-                    if plan.len() > MAX_PLANNED { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
-                },
-            )?;
+    fn survey(&self, trees: &mut Trees, plan: &mut Vec<Vec<(String, u64)>>, has_room: bool) -> Vec<bool> {
+        let (mut live, mut job, mut weight) = (vec![false; self.files.len()], Vec::new(), 0);
+        let mut visit = |folder: &str, entry: &mut Entry| {
+            match self.place(entry) {
+                Some(place) => live[place] = true,
+                None if entry.kind == Kind::File && entry.stamp != 0 && has_room => {
+                    job.push(([folder, &entry.name].concat(), entry.stamp));
+                    weight += jobs::weight(entry.size);
+                }
+                None => {}
+            }
+            if weight >= JOB_WEIGHT {
+                plan.push(std::mem::take(&mut job));
+                weight = 0;
+            }
+            if plan.len() > MAX_PLANNED { ControlFlow::Break(()) } else { ControlFlow::Continue(()) }
+        };
+        for top in trees.tops() {
+            // A workspace that has gone has no files.
+            let _ = Selection::new(Some(top), None, None).and_then(|all| trees.walk(&all, usize::MAX, &mut visit));
         }
-        Ok(live)
+        plan.extend(Some(job).filter(|job| !job.is_empty()));
+        live
     }
 }
 

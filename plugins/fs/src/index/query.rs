@@ -62,14 +62,19 @@ impl Query {
     /// Which of `lanes` may match, given which have each bit.
     pub(super) fn filter(&self, mut lanes: u64, with_bit: &impl Fn(usize) -> u64) -> u64 {
         match self {
-            Self::Text(bits) => _ = bits.iter().any(|&bit| (lanes &= with_bit(bit), lanes == 0).1),
-            Self::All(parts) => _ = parts.iter().any(|part| (lanes = part.filter(lanes, with_bit), lanes == 0).1),
+            Self::Text(bits) => lanes = narrow(lanes, bits, |lanes, &bit| lanes & with_bit(bit)),
+            Self::All(parts) => lanes = narrow(lanes, parts, |lanes, part| part.filter(lanes, with_bit)),
             Self::Any(parts) => {
                 lanes = parts.iter().fold(0, |found, part| found | part.filter(lanes & !found, with_bit))
             }
         }
         lanes
     }
+}
+
+/// Applies each test in turn, while any lane is left.
+fn narrow<T>(lanes: u64, tests: &[T], apply: impl Fn(u64, &T) -> u64) -> u64 {
+    tests.iter().try_fold(lanes, |lanes, test| Some(apply(lanes, test)).filter(|&left| left != 0)).unwrap_or(0)
 }
 
 impl Known {

@@ -33,25 +33,30 @@ pub(crate) fn run(resident: &mut Resident, selection: &Selection, pattern: &Patt
     let index = resident.index.get_or_insert_with(|| Index::load(budget).unwrap_or_default());
     let candidates = index.candidates(&Query::of(&regex), pattern.multiline);
     let mut batches = Batches { pattern, page, targets: Vec::new(), weight: 0, sent: 0, pipeline: Pipeline::default() };
-    let (mut links, mut searched, mut can_grow, mut failure) = (Sample::default(), 0, false, Ok(()));
+    let (mut links, mut unnamed) = (Sample::default(), Sample::default());
+    let (mut searched, mut can_grow, mut failure) = (0, false, Ok(()));
     let skipped = resident.trees.walk(selection, usize::MAX, &mut |folder: &str, entry: &mut Entry| {
         let need = if entry.kind == Kind::File { index.need(&candidates, entry) } else { Need::Nothing };
         let is_wanted = || selection.wants(folder, &entry.name, false);
         match (entry.kind, need) {
             (Kind::Folder, _) => {}
+            (Kind::Other, _) if entry.name.contains('\u{fffd}') => unnamed.add_if(is_wanted(), folder, &entry.name),
             (Kind::Symlink | Kind::Other, _) => links.add_if(is_wanted(), folder, &entry.name),
             (_, Need::Nothing) => {
                 searched += usize::from(!selection.is_narrow() || searched > MAX_COUNTED || is_wanted())
             }
             _ if !is_wanted() => {}
-            (_, Need::Binary) => (searched, _) = (searched + 1, batches.page.binary.add_if(true, folder, &entry.name)),
+            (_, Need::Binary) => {
+                searched += 1;
+                batches.page.binary.add_if(true, folder, &entry.name);
+            }
             (_, need) => {
                 can_grow |= matches!(need, Need::Unindexed) && entry.stamp != 0;
                 let spans = if let Need::Spans(spans) = need { Some((entry.stamp, spans)) } else { None };
                 let size =
                     spans.as_ref().map_or(entry.size, |(_, spans)| spans.iter().map(|it| u64::from(it.length)).sum());
-                (searched, failure) =
-                    (searched + 1, batches.add(Target { path: [folder, &entry.name].concat(), spans }, size));
+                searched += 1;
+                failure = batches.add(Target { path: [folder, &entry.name].concat(), spans }, size);
                 if failure.is_err() || batches.page.wanted() == 0 {
                     return ControlFlow::Break(());
                 }
@@ -64,12 +69,16 @@ pub(crate) fn run(resident: &mut Resident, selection: &Selection, pattern: &Patt
     }
     let page = failure.and_then(|()| batches.finish())?;
     let searched = match searched {
+        0 if selection.is_narrow() => "0 files: none fits the glob or type".into(),
         more if more > MAX_COUNTED && selection.is_narrow() => format!("over {MAX_COUNTED} files"),
         _ => count(searched.saturating_sub(page.binary.total), "file"),
     };
     let links = if page.found_nothing() { links.report("link or special file", "") } else { String::new() };
     let skipped = skipped.report(page.found_nothing());
-    Ok(page.finish(&searched) + &skipped + &links)
+    Ok(page.finish(&searched)
+        + &skipped
+        + &links
+        + &unnamed.report("path", " A name that is not UTF-8 cannot be opened."))
 }
 
 /// Gathers files into jobs. They start small, as many searches fill their page at once.

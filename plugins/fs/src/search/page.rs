@@ -53,10 +53,15 @@ impl Page {
     }
 
     pub(super) fn add(&mut self, Finding { path, outcome }: Finding) {
+        // A line break in a name would read as another file.
+        let path = if path.contains(char::is_control) { format!("{path:?}") } else { path };
         match (outcome, self.form) {
             _ if self.wanted() == 0 => {}
             (Outcome::Binary, _) => self.binary.add_if(true, "", &path),
-            (Outcome::Failed(why), _) => self.failed.add_if(true, &path, &format!(" ({why})")),
+            (Outcome::Failed(why), _) => {
+                let why = why.strip_prefix(&format!("{path}: ")).unwrap_or(&why).trim_end_matches('.');
+                self.failed.add_if(true, &path, &format!(" ({why})"));
+            }
             (Outcome::Hits(_, lines), Form::Lines) => self.add_lines(&path, &lines),
             (Outcome::Hits(hits, _), form) => {
                 (self.hits, self.files) = (self.hits + hits, self.files + 1);
@@ -96,7 +101,12 @@ impl Page {
                 Role::Context if last_hit.is_some_and(|hit| line.number <= hit + self.context) => &lines[at..=at],
                 _ => continue,
             };
-            let size = path.len() + part.iter().map(|line| line.text.len() + 8).sum::<usize>();
+            let size_of = |part: &[Line]| path.len() + part.iter().map(|line| line.text.len() + 8).sum::<usize>();
+            // Room is left for the lines after a hit.
+            while part.len() > 1 && part[0].role == Role::Context && size_of(part) > self.budget / 2 {
+                part = &part[1..];
+            }
+            let size = size_of(part);
             if line.role == Role::Hit && self.takes(size) {
                 (self.hits, self.files) = (self.hits + 1, self.files + usize::from(last_hit.is_none()));
                 last_hit = part.last().map(|line| line.number);

@@ -2,7 +2,7 @@
 
 use grep_regex::{RegexMatcher, RegexMatcherBuilder};
 use mitten_sdk::{Error, Result, bail, param};
-use regex_syntax::hir::Hir;
+use regex_syntax::hir::{Hir, HirKind};
 use serde::{Deserialize, Serialize};
 
 const MAX_PATTERN: usize = 100_000;
@@ -12,7 +12,6 @@ const AS_TEXT: &str = "To search for plain text, set literal=true.";
 
 #[param]
 #[derive(Clone, Copy, PartialEq, Serialize)]
-
 pub(crate) enum Form {
     Lines,
     Files,
@@ -71,5 +70,14 @@ impl Pattern {
             };
             Error::new(format!("The pattern cannot be used: {error}\n{advice}"))
         })
+    }
+}
+
+/// Such a pattern is after the line endings themselves, so CRLF must not be read as LF.
+pub(super) fn needs_carriage_return(regex: &Hir) -> bool {
+    match regex.kind() {
+        HirKind::Literal(literal) => literal.0.contains(&b'\r'),
+        HirKind::Repetition(repetition) if repetition.min == 0 => false,
+        other => other.subs().iter().any(needs_carriage_return),
     }
 }

@@ -5,11 +5,12 @@ use std::io;
 
 use grep_matcher::{LineTerminator, Matcher};
 use grep_regex::RegexMatcher;
-use grep_searcher::{Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
+use grep_searcher::{LineIter, Searcher, SearcherBuilder, Sink, SinkContext, SinkMatch};
 use mitten_sdk::workspace::{self, File};
 use mitten_sdk::{Result, bail, feed};
 use serde::{Deserialize, Serialize};
 
+use super::pattern::needs_carriage_return;
 use super::{Form, Pattern};
 use crate::index::Span;
 use crate::text::{self, Chunks, Mark, count_newlines, excerpt};
@@ -59,6 +60,7 @@ pub(crate) enum Role {
 struct Scanner {
     pattern: Pattern,
     matcher: RegexMatcher,
+    keeps_crlf: bool,
     /// For whole lines of UTF-8 from anywhere in a file, with no context.
     for_parts: Searcher,
     for_files: Searcher,
@@ -78,7 +80,14 @@ pub(super) fn prepare(pattern: &Pattern) -> Result<()> {
         let for_parts = builder.bom_sniffing(false).build();
         let for_files =
             builder.bom_sniffing(true).before_context(pattern.context).after_context(pattern.context).build();
-        LATEST.set(Some(Scanner { matcher: pattern.matcher()?, pattern: pattern.clone(), for_parts, for_files }));
+        let keeps_crlf = pattern.multiline && needs_carriage_return(&pattern.parse()?);
+        LATEST.set(Some(Scanner {
+            matcher: pattern.matcher()?,
+            keeps_crlf,
+            pattern: pattern.clone(),
+            for_parts,
+            for_files,
+        }));
     }
     Ok(())
 }
@@ -108,7 +117,7 @@ pub(crate) fn scan(pattern: &Pattern, targets: &[Target], mut wanted: usize) -> 
 
 impl Scanner {
     fn file(&mut self, Target { path, spans }: &Target, wanted: usize) -> Result<Outcome> {
-        let Self { pattern, matcher, for_parts, for_files } = self;
+        let Self { pattern, matcher, keeps_crlf, for_parts, for_files } = self;
         let (file, wanted) = (workspace::open(path)?, if pattern.form == Form::Files { 1 } else { wanted });
         let new_hits = || Hits { matcher, form: pattern.form, wanted, count: 0, lines: Vec::new(), lines_before: 0 };
         let mut hits = new_hits();
@@ -144,7 +153,7 @@ impl Scanner {
         if needs_whole || hits.count > 0 && pattern.context > 0 && pattern.form == Form::Lines {
             hits = new_hits();
             match pattern.multiline {
-                true => for_files.search_slice(&*matcher, &whole_text(&file)?, &mut hits)?,
+                true => for_files.search_slice(&*matcher, &whole_text(&file, *keeps_crlf)?, &mut hits)?,
                 false => for_files.search_reader(&*matcher, file.reader(), &mut hits)?,
             }
         }
@@ -152,12 +161,12 @@ impl Scanner {
     }
 }
 
-fn whole_text(file: &File) -> Result<Vec<u8>> {
+fn whole_text(file: &File, keeps_crlf: bool) -> Result<Vec<u8>> {
     if file.info().size > MAX_HELD as u64 {
         bail!("too large for multiline");
     }
     let bytes = file.read_all()?;
-    Ok(text::Text::decode(bytes)?.body)
+    Ok(if keeps_crlf { bytes } else { text::Text::decode(bytes)?.body })
 }
 
 struct Hits<'a> {
@@ -169,14 +178,13 @@ struct Hits<'a> {
     lines_before: u64,
 }
 
-impl Sink for Hits<'_> {
-    type Error = io::Error;
-
-    fn matched(&mut self, _: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
+impl Hits<'_> {
+    /// Returns whether more are wanted.
+    fn add(&mut self, first: u64, bytes: &[u8]) -> bool {
         self.count += 1;
         if self.form == Form::Lines {
-            let (first, total) = (self.lines_before + hit.line_number().unwrap_or(0), hit.lines().count());
-            for (number, line) in (first..).zip(hit.lines()).take(MAX_HIT_LINES) {
+            let total = LineIter::new(b'\n', bytes).count();
+            for (number, line) in (first..).zip(LineIter::new(b'\n', bytes)).take(MAX_HIT_LINES) {
                 let found = (line.len() > LINE_WIDTH).then(|| self.matcher.find(line).ok().flatten()).flatten();
                 let mut text = excerpt(line, found.map_or(0, |at| at.start()), LINE_WIDTH).to_string();
                 if number - first + 1 == MAX_HIT_LINES as u64 && total > MAX_HIT_LINES {
@@ -185,7 +193,32 @@ impl Sink for Hits<'_> {
                 self.lines.push(Line { number, role: if number == first { Role::Hit } else { Role::Continued }, text });
             }
         }
-        Ok(self.count < self.wanted)
+        self.count < self.wanted
+    }
+}
+
+impl Sink for Hits<'_> {
+    type Error = io::Error;
+
+    fn matched(&mut self, searcher: &Searcher, hit: &SinkMatch<'_>) -> io::Result<bool> {
+        let (buffer, mut rest) = (hit.buffer(), hit.bytes_range_in_buffer());
+        let mut first = self.lines_before + hit.line_number().unwrap_or(0);
+        // Matches on neighbouring lines come as one. Each line on which one starts is a hit.
+        let (mut from, mut last_start) = (rest.start, rest.start);
+        while searcher.multi_line()
+            && from < rest.end
+            && let Some(found) = self.matcher.find_at(buffer, from).ok().flatten().filter(|it| it.start() < rest.end)
+        {
+            if let Some(at) = memchr::memrchr(b'\n', &buffer[last_start..found.start()]) {
+                let lines = &buffer[rest.start..=last_start + at];
+                if !self.add(first, lines) {
+                    return Ok(false);
+                }
+                (first, rest.start) = (first + count_newlines(lines) as u64, rest.start + lines.len());
+            }
+            (from, last_start) = (found.end().max(found.start() + 1), found.start());
+        }
+        Ok(self.add(first, &buffer[rest]))
     }
 
     fn context(&mut self, _: &Searcher, context: &SinkContext<'_>) -> io::Result<bool> {
