@@ -188,11 +188,14 @@ pub(crate) fn expand_home(path: &Path) -> PathBuf {
     }
 }
 
+/// Whether it is not empty, and has only ASCII letters, digits and those of `also`.
+pub(crate) fn is_plain(text: &str, also: &str) -> bool {
+    !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || also.contains(letter))
+}
+
 /// Text as one word of a shell line.
 pub(crate) fn shell_word(text: &str) -> String {
-    let is_plain =
-        !text.is_empty() && text.chars().all(|letter| letter.is_ascii_alphanumeric() || "/._-:".contains(letter));
-    if is_plain { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
+    if is_plain(text, "/._-:") { text.into() } else { format!("'{}'", text.replace('\'', r"'\''")) }
 }
 
 /// Text for between the tags of HTML or XML.

@@ -111,9 +111,8 @@ impl Tokens {
     }
 
     pub(crate) fn add(home: &Home, name: &str, token: Token) -> Result<()> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-.".contains(letter);
         ensure!(
-            (1..=64).contains(&name.len()) && name.chars().all(is_plain),
+            name.len() <= 64 && files::is_plain(name, "_-."),
             "a token's name is 1 to 64 letters, digits, `_`, `-` or `.`"
         );
         Self::update(home, |tokens| {

@@ -41,8 +41,7 @@ impl Guest {
 
     /// What a caller or a grant with less to see reads is kept apart.
     fn data_path(&self, name: &str) -> Result<PathBuf> {
-        let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
-        ensure!((1..=64).contains(&name.len()) && name.chars().all(is_plain), "that is not a name");
+        ensure!(name.len() <= 64 && files::is_plain(name, "_-"), "that is not a name");
         let can_read = self.scope.authority.workspace(crate::policy::Access::Read).is_ok();
         let roots: Vec<_> = self.scope.call.server.workspaces.iter().map(|workspace| &workspace.root).collect();
         let reach = files::sha256(&serde_json::to_vec(&(roots, can_read, &self.scope.authority.narrowing.folders))?);

@@ -46,10 +46,7 @@ impl<'a> Reference<'a> {
         let (registry, rest) = text.split_once('/').context("a reference is oci://REGISTRY/NAME:TAG")?;
         let (name, digest) = rest.split_once('@').map_or((rest, None), |(name, digest)| (name, Some(digest)));
         let (repository, tag) = name.split_once(':').unwrap_or((name, "latest"));
-        let is_plain = |text: &str| {
-            text.starts_with(char::is_alphanumeric)
-                && text.chars().all(|it| it.is_ascii_alphanumeric() || "._-:".contains(it))
-        };
+        let is_plain = |text: &str| text.starts_with(char::is_alphanumeric) && crate::files::is_plain(text, "._-:");
         let version = digest.unwrap_or(tag);
         ensure!(repository.split('/').chain([version]).all(is_plain), "a reference is oci://REGISTRY/NAME:TAG");
         Ok(Self { registry, repository, version })

@@ -137,8 +137,7 @@ fn split(authority: &str) -> Result<(String, Option<u16>)> {
         Err(_) => {
             let name = host.strip_suffix('.').unwrap_or(host).to_ascii_lowercase();
             let is_label = |label: &str| {
-                label.starts_with(|it: char| it.is_ascii_alphanumeric())
-                    && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte))
+                label.starts_with(|it: char| it.is_ascii_alphanumeric()) && crate::files::is_plain(label, "-_")
             };
             ensure!(
                 name.len() <= 253 && name.split('.').all(is_label),

@@ -126,9 +126,8 @@ pub(crate) struct Ask {
 impl Manifest {
     pub(crate) fn parse(text: &str) -> Result<Self> {
         let manifest: Self = strict::parse(text)?;
-        let allowed = |letter: char| letter.is_ascii_alphanumeric() || "_-".contains(letter);
         ensure!(
-            (1..=32).contains(&manifest.name.len()) && manifest.name.chars().all(allowed),
+            manifest.name.len() <= 32 && crate::files::is_plain(&manifest.name, "_-"),
             "the name must be 1 to 32 letters, digits, `_` or `-`"
         );
         manifest

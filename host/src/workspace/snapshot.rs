@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::hidden::STAGED_PREFIX;
 use super::place::{entries_in, stat_in};
 use super::sources::{self, GITIGNORE, Sources};
-use super::{Code, Error, Kind, Place, Result, View, hash_file, read_at};
+use super::{Code, Error, Kind, Place, Result, View, hash_file};
 use crate::files::{self, Stamp};
 
 const MAX_DEPTH: usize = 200;
@@ -199,9 +199,7 @@ impl Reader<'_> {
             ignores = Sources::by_products(place);
         }
         if names.contains(&(GITIGNORE.into(), Kind::File)) {
-            let bytes =
-                place.join(GITIGNORE).open().and_then(|file| read_at(&file, 0, file.metadata()?.len() as usize));
-            let bytes = bytes.unwrap_or_default();
+            let bytes = sources::read_gitignore(place).unwrap_or_default();
             let known = earlier_ignores.filter(|(earlier, _)| *earlier == bytes).cloned();
             folder.ignores = known.or_else(|| Some((bytes.clone(), sources::compile(&place.absolute(), &bytes))));
         }

@@ -73,10 +73,7 @@ impl OuterRules {
         let mut rules: Vec<_> =
             top.workspace.outer_ignores().into_iter().map(|(at, bytes)| (anchor(&at), bytes)).collect();
         let between: Vec<_> = std::iter::successors(top.parent(), Place::parent).collect();
-        rules.extend(between.iter().rev().filter_map(|folder| {
-            let file = folder.join(GITIGNORE).open().ok()?;
-            Some((folder.absolute(), read_at(&file, 0, file.metadata().ok()?.len() as usize).ok()?))
-        }));
+        rules.extend(between.iter().rev().filter_map(|folder| Some((folder.absolute(), read_gitignore(folder)?))));
         Self(rules.into_iter().map(|(anchor, bytes)| (anchor, files::text(&bytes))).collect())
     }
 }
@@ -126,6 +123,11 @@ impl Sources {
         let leads_on = self.named.starts.iter().any(|named| Path::new(named).starts_with(relative));
         (leads_on || is_tracked().is_some()).then_some(Ignores::Everything)
     }
+}
+
+pub(super) fn read_gitignore(folder: &Place) -> Option<Vec<u8>> {
+    let file = folder.join(GITIGNORE).open().ok()?;
+    read_at(&file, 0, file.metadata().ok()?.len() as usize).ok()
 }
 
 /// Git passes over a pattern that it cannot read.
